@@ -1,0 +1,8 @@
+"""MEG and EEG source imaging for MNE-Python, with ReML priors and calibrated uncertainty."""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+
+# The names are listed in __init__.pyi, and each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

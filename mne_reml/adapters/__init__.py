@@ -1,0 +1,1 @@
+"""From MNE's objects to checked, whitened arrays."""

@@ -1,0 +1,79 @@
+"""The sensor noise as covariance components."""
+
+from collections.abc import Mapping, Sequence
+
+import mne
+import numpy as np
+
+from ..core.components import Component
+from .sensors import Sensors, covariance_matrix
+
+NoisePrior = str | mne.Covariance
+NoisePriors = Sequence[NoisePrior] | Mapping[str, mne.Covariance] | NoisePrior | None
+
+
+def name_noise_priors(noise_priors: NoisePriors) -> dict[str, NoisePrior]:
+    """Check the ``noise_priors`` argument and give each entry a name."""
+    known = ("white", "covariance_error")
+    if noise_priors is None:
+        noise_priors = known
+    if isinstance(noise_priors, str | mne.Covariance):
+        noise_priors = [noise_priors]
+    if isinstance(noise_priors, Mapping):
+        named: dict[str, NoisePrior] = dict(noise_priors)
+    else:
+        named = {
+            prior if isinstance(prior, str) else f"covariance {i + 1}": prior
+            for i, prior in enumerate(noise_priors)
+        }
+    for prior in named.values():
+        if not (prior in known if isinstance(prior, str) else isinstance(prior, mne.Covariance)):
+            raise ValueError(
+                f"A noise prior is an mne.Covariance or one of {known}, got {prior!r}."
+            )
+    return named
+
+
+def type_scales(sensors: Sensors) -> dict[str, Component]:
+    """Split the covariance into one component a sensor type; they sum to the identity."""
+    masks = _type_masks(sensors)
+    if len(masks) == 1:
+        return {f"noise {next(iter(masks))}": np.ones(len(sensors.whitener))}
+    # The polar factor is the whitened basis that stays closest to the channels.
+    scaled = sensors.whitener * sensors.scales
+    values, vectors = np.linalg.eigh(scaled @ scaled.T)
+    polar = (vectors / np.sqrt(values)) @ (vectors.T @ scaled)
+    return {f"noise {kind}": polar[:, at] @ polar[:, at].T for kind, at in masks.items()}
+
+
+def further_noise(sensors: Sensors, noise_priors: Mapping[str, NoisePrior]) -> dict[str, Component]:
+    """Return the components of named noise priors."""
+    components: dict[str, Component] = {}
+    for name, prior in noise_priors.items():
+        if isinstance(prior, mne.Covariance):
+            matrix = covariance_matrix(prior, sensors.info.ch_names, f"Noise prior {name!r}")
+            components[name] = sensors.whitener @ matrix @ sensors.whitener.T
+        elif prior == "white":
+            for kind, at in _type_masks(sensors).items():
+                factor = sensors.whitener[:, at] * sensors.scales[at]
+                components[f"white {kind}"] = factor @ factor.T
+        else:
+            # An estimated covariance understates the noise most in the modes that
+            # the lead field reaches best: by 1 / (1 − c·u)², for c = n / N and u
+            # falling from 1 to 0. Two powers of u follow that for any c.
+            u = np.linspace(1, 0, len(sensors.whitener))
+            components |= {"covariance error": u, "covariance error (leading)": u**4}
+    return components
+
+
+def baseline_noise(sensors: Sensors, baseline: np.ndarray) -> dict[str, Component]:
+    """Return components from independent noise samples, shape (n_modes, N)."""
+    deviations = np.sqrt(np.mean((sensors.colorer @ baseline) ** 2, axis=1))
+    factor = sensors.whitener * deviations
+    pooled = baseline @ baseline.T / baseline.shape[1]
+    return {"baseline": pooled, "baseline diagonal": factor @ factor.T}
+
+
+def _type_masks(sensors: Sensors) -> dict[str, np.ndarray]:
+    kinds = np.array(sensors.info.get_channel_types())
+    return {str(kind): kinds == kind for kind in np.unique(kinds)}

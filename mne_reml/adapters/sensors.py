@@ -1,0 +1,143 @@
+"""Project and whiten the sensors."""
+
+from dataclasses import dataclass, replace
+
+import mne
+import numpy as np
+from mne.utils import logger, warn
+
+from .channels import examples, removed_directions
+
+Rank = None | str | dict[str, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Sensors:
+    """The used channels and their whitening.
+
+    Attributes
+    ----------
+    info : mne.Info
+        Those channels.
+    removed : ndarray, shape (n_channels, k)
+        An orthonormal basis of what the projectors remove.
+    whitener : ndarray, shape (n_modes, n_channels)
+        Projects and whitens.
+    colorer : ndarray, shape (n_channels, n_modes)
+        Undoes the whitening.
+    scales : ndarray, shape (n_channels,)
+        The typical noise SD of each channel's type.
+    n_independent : float
+        Roughly how many independent samples the covariance rests on; inf if it is exact.
+    """
+
+    info: mne.Info
+    removed: np.ndarray
+    whitener: np.ndarray
+    colorer: np.ndarray
+    scales: np.ndarray
+    n_independent: float
+
+    @classmethod
+    def build(
+        cls, info: mne.Info, noise_cov: mne.Covariance | None, rank: Rank, gram: np.ndarray
+    ) -> "Sensors":
+        """Whiten the channels of ``info``, whose lead field has the Gram matrix ``gram``.
+
+        Without a covariance, the sensor types are only brought to a like scale.
+        """
+        if not (rank is None or isinstance(rank, dict) or rank in ("info", "full")):
+            raise ValueError(f'rank must be None, "info", "full" or a dict, got {rank!r}.')
+        cov = mne.make_ad_hoc_cov(info, verbose="error") if noise_cov is None else noise_cov
+        matrix = covariance_matrix(cov, info.ch_names, "noise_cov")
+        kinds, scales = np.array(info.get_channel_types()), np.zeros(len(matrix))
+        for kind in set(kinds):
+            scales[kinds == kind] = np.sqrt(matrix.diagonal()[kinds == kind].mean())
+        if not scales.all():
+            raise ValueError(f"noise_cov is zero for all {kinds[scales.argmin()]} channels.")
+        removed = removed_directions([*info["projs"], *(cov["projs"] or ())], info)
+        projector = np.eye(len(matrix)) - removed @ removed.T
+        matrix = projector @ matrix @ projector
+        blocks = []
+        for name, group in (("meg", kinds != "eeg"), ("eeg", kinds == "eeg")):
+            if not group.any():
+                continue
+            block = _whiten(matrix[np.ix_(group, group)], scales[group]) @ projector[group]
+            kept = _kept_rank(rank, name, len(block), info)
+            if cov.data.ndim == 1 and kept < len(block):
+                # A diagonal does not know the data's subspace; SSS keeps about the one
+                # that the lead field reaches.
+                block = np.linalg.eigh(block @ gram @ block.T)[1].T[::-1] @ block
+            logger.info(f"    {name.upper()}: rank {kept} of {group.sum()} channels")
+            blocks.append(block[:kept])
+        whitener = np.vstack(blocks)
+        if len(blocks) > 1:  # MEG and EEG noise are correlated too
+            whitener = _whiten(whitener @ matrix @ whitener.T, np.ones(len(whitener))) @ whitener
+        # Noise has about half as many independent samples as its bandwidth allows.
+        estimated = cov.data.ndim == 2 and cov["nfree"] > len(whitener)
+        n_independent = cov["nfree"] * info["lowpass"] / info["sfreq"] if estimated else np.inf
+        return cls(info, removed, whitener, matrix @ whitener.T, scales, n_independent)
+
+    def rotated(self, modes: np.ndarray) -> "Sensors":
+        """Express the whitened space in orthonormal modes, shape (n_modes, n_modes)."""
+        return replace(self, whitener=modes.T @ self.whitener, colorer=self.colorer @ modes)
+
+
+def _whiten(matrix: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Return whitening rows for the range of a covariance, loudest direction first."""
+    values, vectors = np.linalg.eigh(matrix / scales / scales[:, None])
+    values, vectors = values[::-1], vectors[:, ::-1]
+    # The tolerance outlasts a save in float32. It is not tied to the very largest values,
+    # which interference can raise by orders of magnitude.
+    kept = values > max(1e-6 * values[min(3, len(values) // 10)], 1e-11 * values[0])
+    return (vectors[:, kept] / np.sqrt(values[kept])).T / scales
+
+
+def _kept_rank(rank: Rank, name: str, estimated: int, info: mne.Info) -> int:
+    """Cap the rank that the spectrum shows by the user's, or by the SSS record's."""
+    if isinstance(rank, dict):
+        keys = [name] if name in rank or name == "eeg" else ["mag", "grad"]
+        if asked := sum(rank.get(key, 0) for key in keys):
+            if not 0 < asked <= estimated:
+                raise ValueError(
+                    f"rank asks for {asked} {name.upper()} dimensions, but the projected "
+                    f"covariance has {estimated}. Pass rank=None to estimate it."
+                )
+            return int(asked)
+    n_channels = len(mne.pick_types(info, **{name: True}, ref_meg=False, exclude=[]))
+    if estimated < n_channels / 8:
+        warn(
+            f"The {name.upper()} noise covariance has rank {estimated} for {n_channels} channels. "
+            "It may come from too few samples, or hold a channel that should be marked bad."
+        )
+    if name == "meg" and rank != "full" and info["proc_history"]:
+        holder = mne.make_ad_hoc_cov(info, verbose="error")
+        recorded = mne.compute_rank(holder, "info", info=info, proj=False, verbose="error")
+        return min(estimated, int(sum(n for key, n in recorded.items() if key != "eeg")))
+    return estimated
+
+
+def covariance_matrix(cov: mne.Covariance, names: list[str], what: str) -> np.ndarray:
+    """Return a checked covariance between the named channels, shape (n, n)."""
+    index = {name: i for i, name in enumerate(cov.ch_names)}
+    present = np.array([name in index for name in names])
+    if not present.any():
+        raise ValueError(f"{what} has {examples(index)}; the data have {examples(names)}.")
+    order = [index[name] for name in names if name in index]
+    matrix = np.zeros((len(names),) * 2)
+    matrix[np.ix_(present, present)] = (
+        np.diag(cov.data[order]) if cov.data.ndim == 1 else cov.data[np.ix_(order, order)]
+    )
+    faulty = ~np.isfinite(matrix.diagonal()) | (matrix.diagonal() < 0)
+    if faulty.any() or not np.isfinite(matrix).all():
+        raise ValueError(
+            f"{what} has NaN, infinite or negative variances "
+            f"({examples(np.array(names)[faulty].tolist())}). Mark such channels as bad."
+        )
+    sd = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), np.inf))
+    correlation = matrix / sd / sd[:, None]
+    try:
+        np.linalg.cholesky(correlation + 1e-3 * np.eye(len(names)))
+    except np.linalg.LinAlgError:
+        raise ValueError(f"{what} is not a covariance: it has negative eigenvalues.") from None
+    return (matrix + matrix.T) / 2

@@ -1,0 +1,123 @@
+"""The locations of an estimate, and how labels and maps fall on them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import mne
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..core.widths import Parcels
+
+AnyLabel = mne.Label | mne.BiHemiLabel
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """Source locations, in the order of the forward model's source spaces.
+
+    Attributes
+    ----------
+    vertices : list of ndarray of int
+        The vertex numbers of each source space, as in a source estimate.
+    n_surfaces : int
+        How many of those, 0 or 2, are cortical hemispheres.
+    subject : str or None
+        Whose they are.
+    positions, normals : ndarray, shape (n_locations, 3), or None
+        Positions in the MRI frame (m), and the vertex normals from which MNE takes a label's
+        signs. Neither is known after a morph.
+    """
+
+    vertices: list[np.ndarray]
+    n_surfaces: int
+    subject: str | None
+    positions: np.ndarray | None = None
+    normals: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        """Count the locations."""
+        return int(self.starts[-1])
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Where each source space begins among the locations, and where the last ends."""
+        return np.cumsum([0, *map(len, self.vertices)])
+
+    @property
+    def kind(self) -> str:
+        """One of ``"surface"``, ``"volume"`` and ``"mixed"``."""
+        if not self.n_surfaces:
+            return "volume"
+        return "surface" if len(self.vertices) == self.n_surfaces else "mixed"
+
+    def parcels(self, vector: bool) -> Parcels:
+        """Return the parcellations that calibration measures labels against."""
+        assert self.positions is not None
+        if vector not in self._parcels:
+            self._parcels[vector] = Parcels.build(self.positions, None if vector else self.normals)
+        return self._parcels[vector]
+
+    @cached_property
+    def _parcels(self) -> dict[bool, Parcels]:
+        return {}
+
+    def subset(self, locations: np.ndarray) -> "Space":
+        """Keep some locations, given as sorted indices."""
+        pieces = np.split(locations, np.searchsorted(locations, self.starts[1:-1]))
+        parts = zip(self.vertices, pieces, self.starts, strict=False)
+        vertices = [numbers[piece - start] for numbers, piece, start in parts]
+        positions, normals = (
+            None if values is None else values[locations]
+            for values in (self.positions, self.normals)
+        )
+        return replace(self, vertices=vertices, positions=positions, normals=normals)
+
+    def find(self, vertices: list[np.ndarray]) -> np.ndarray:
+        """Return the sorted indices of those vertices, one array a source space, that are here."""
+        parts = zip(self.vertices, vertices, self.starts, strict=False)
+        return np.concatenate(
+            [start + np.flatnonzero(np.isin(own, asked)) for own, asked, start in parts]
+        )
+
+    def in_label(self, label: AnyLabel) -> np.ndarray:
+        """Return the sorted indices of the locations in a label; there may be none."""
+        self._check_subject(label.subject, f"Label {label.name!r}")
+        halves = [label.lh, label.rh] if label.hemi == "both" else [label]
+        if not self.n_surfaces:
+            asked = np.concatenate([half.vertices for half in halves])
+            return self.find([asked] * len(self.vertices))
+        by_hemi = {half.hemi: half.vertices for half in halves}
+        return self.find([by_hemi.get(hemi, np.zeros(0, int)) for hemi in ("lh", "rh")])
+
+    def as_map(self, where: AnyLabel | ArrayLike | mne.SourceEstimate) -> np.ndarray:
+        """Turn a label, mask, map or source estimate into values (n_locations,) up to one."""
+        values, what = np.zeros(len(self)), "The map"
+        if isinstance(where, AnyLabel):
+            values[self.in_label(where)], what = 1.0, f"Label {where.name!r}"
+        elif hasattr(where, "vertices") and hasattr(where, "data"):
+            self._check_subject(getattr(where, "subject", None), "The source estimate")
+            other = Space(list(where.vertices), self.n_surfaces, self.subject)
+            if len(other.vertices) != len(self.vertices):
+                raise ValueError("The source estimate is on another kind of source space.")
+            amplitude = np.linalg.norm(where.data.reshape(len(other), -1), axis=1)
+            values[self.find(other.vertices)] = amplitude[other.find(self.vertices)]
+        else:
+            values = np.array(where, float)
+            if values.shape != (len(self),):
+                raise ValueError(
+                    f"A mask or map needs one value for each of the forward's {len(self)} "
+                    f"locations, got shape {values.shape}."
+                )
+        if not np.isfinite(values).all() or (values < 0).any():
+            raise ValueError(f"{what} has negative, NaN or infinite values.")
+        if not values.any():
+            raise ValueError(f"{what} lies outside the source space: it holds none of its sources.")
+        return values / values.max()
+
+    def _check_subject(self, subject: str | None, what: str) -> None:
+        if subject and self.subject and subject != self.subject:
+            raise ValueError(
+                f"{what} is of subject {subject!r}, but the sources are of {self.subject!r}. "
+                "Morph it first."
+            )

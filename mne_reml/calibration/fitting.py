@@ -1,0 +1,127 @@
+"""Fit the width maps to simulations, and check them on held-out ones."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from ..core.widths import LOG_SNRS, NOMINAL_Z, PROMINENCES, WidthMaps
+from ..parallel import run_all
+from .record import Calibration, Coverage
+from .tally import Z_EDGES, Tally
+
+_LEVELS = np.linspace(0.05, 0.95, 19)
+_SNR_BANDWIDTH = 0.7  # in log SNR
+_HIGH_SNR = 50.0
+_N_FOLDS = 5
+
+Trial = Callable[[np.random.Generator, float], Tally]
+
+
+def fit_calibration(
+    trial: Trial, n_simulations: int, seed: int, n_jobs: int | None, description: dict[str, Any]
+) -> Calibration:
+    """Run ``trial(rng, quantile)`` many times; the quantiles spread evenly over (0, 1)."""
+    if not 2 * _N_FOLDS <= n_simulations <= 100_000:
+        raise ValueError(f"n_simulations must be from 10 to 100,000, got {n_simulations!r}.")
+    jobs = [
+        (np.random.default_rng([seed, i]), (i + 0.5) / n_simulations) for i in range(n_simulations)
+    ]
+    tallies = run_all(trial, jobs, n_jobs, "Calibrating")
+    description = description | {"n_simulations": n_simulations}
+    return Calibration(fit_maps(tallies), description, _held_out_coverage(tallies))
+
+
+def fit_maps(tallies: Sequence[Tally]) -> WidthMaps:
+    """Invert the achieved coverage of each stratum, borrowing from its neighbours."""
+    histograms = np.array([tally.intervals[1, :, :, :-1] for tally in tallies])
+    by_snr = np.tensordot(_snr_weights([tally.snr for tally in tallies]), histograms, 1)
+    steps = np.subtract.outer(*[np.arange(len(PROMINENCES))] * 2)
+    # The heavy tail matters only to a stratum that hardly any simulation reached.
+    borrowed = 0.1 ** np.abs(steps) @ by_snr
+    regions = np.concatenate([tally.regions[:, 1] for tally in tallies])
+    region_weights = _snr_weights(np.concatenate([tally.region_snrs for tally in tallies]))
+    return WidthMaps(_invert(np.moveaxis(borrowed, 0, 2)), _invert(region_weights @ regions))
+
+
+def _snr_weights(snrs: Sequence[float] | np.ndarray) -> np.ndarray:
+    """Weigh simulations for each SNR of the grid, shape (n_snrs, n); the nearest always count."""
+    log_snrs = np.clip(np.log(np.maximum(snrs, 1.0)), LOG_SNRS[0], LOG_SNRS[-1])
+    return np.exp(-0.5 * ((LOG_SNRS[:, None] - log_snrs) / _SNR_BANDWIDTH) ** 2)
+
+
+def _invert(histograms: np.ndarray) -> np.ndarray:
+    """Turn histograms (..., n_z) into the z that achieves each nominal level (..., n_levels)."""
+    from sklearn.isotonic import isotonic_regression
+
+    levels = special.erf(NOMINAL_Z / np.sqrt(2))
+    # The last bin is what no width reaches, such as a truth that no draw came near.
+    flat = histograms.reshape(-1, len(Z_EDGES))
+    widths = np.tile(NOMINAL_Z, (len(flat), 1))
+    for row in np.flatnonzero(flat[:, :-1].any(axis=1)):
+        achieved = np.r_[0, np.cumsum(flat[row, :-1])] / flat[row].sum()
+        reached = np.flatnonzero(np.r_[True, np.diff(achieved) > 0])
+        widths[row] = np.interp(levels, achieved[reached], Z_EDGES[reached])
+    # One isotonic regression on the level serves all strata: offsets keep them apart.
+    offsets = 2 * Z_EDGES[-1] * np.arange(len(flat))[:, None]
+    widths = isotonic_regression((widths + offsets).ravel()).reshape(widths.shape) - offsets
+    return widths.reshape(*histograms.shape[:-1], -1)
+
+
+def _covered(histograms: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """Return the mass of histograms (..., n_z) below z (..., n_levels)."""
+    cumulative = np.cumsum(histograms, axis=-1) - histograms
+    rank = np.interp(z, Z_EDGES, np.arange(len(Z_EDGES)))
+    rank = np.broadcast_to(rank, (*histograms.shape[:-1], len(_LEVELS)))
+    below = rank.astype(int)
+    within = (rank - below) * np.take_along_axis(histograms, below, axis=-1)
+    return np.take_along_axis(cumulative, below, axis=-1) + within
+
+
+def _held_out_coverage(tallies: Sequence[Tally]) -> dict[str, Coverage]:
+    nominal = special.ndtri(0.5 + _LEVELS / 2)
+    intervals, regions = [], []
+    for fold in range(_N_FOLDS):
+        maps = fit_maps([tally for i, tally in enumerate(tallies) if i % _N_FOLDS != fold])
+        at_levels = maps.at_levels(_LEVELS)
+        for tally in tallies[fold::_N_FOLDS]:
+            z = at_levels.intervals_at(tally.snr)
+            z = np.concatenate([z, z[:, :, :1]], axis=2)  # zeros are the least prominent
+            raw, widened = tally.intervals
+            intervals.append((tally, np.array([_covered(raw, nominal), _covered(widened, z)])))
+            for snr, (raw, blurred) in zip(tally.region_snrs, tally.regions, strict=True):
+                regions.append(
+                    [_covered(raw, nominal), _covered(blurred, at_levels.regions_at(snr))]
+                )
+    coverage = _by_stratum([tally for tally, _ in intervals], np.array([c for _, c in intervals]))
+    if regions:
+        count = sum(bool(len(tally.regions)) for tally in tallies)
+        coverage["regions"] = Coverage(_LEVELS, *np.mean(regions, axis=0), count)
+    return coverage
+
+
+def _by_stratum(tallies: list[Tally], covered: np.ndarray) -> dict[str, Coverage]:
+    """Average coverage of shape (n_simulations, 2, 2, n_scales, n_bins, n_levels)."""
+    shares = np.array([tally.shares for tally in tallies])
+    present = np.array([tally.intervals[0].any(axis=-1) for tally in tallies])
+    high = np.array([tally.snr > _HIGH_SNR for tally in tallies])[:, None, None, None]
+    prominent = np.r_[PROMINENCES >= 0.5, False]
+    strata = {
+        "": shares,
+        ", prominent": present * prominent,
+        ", faint": shares * ~prominent,
+        ", low SNR": present * prominent * ~high,
+        ", high SNR": present * prominent * high,
+    }
+    coverage = {}
+    for target, scales in (("vertices", slice(1)), ("labels", slice(1, None))):
+        for averaged, over_time in enumerate(("", ", averaged")):
+            for stratum, all_weights in strata.items():
+                weights = all_weights[:, averaged, scales].astype(float)
+                if weights.any():
+                    values = covered[:, :, averaged, scales]
+                    curves = np.einsum("isb,icsbl->cl", weights / weights.sum(), values)
+                    count = int(weights.any(axis=(1, 2)).sum())
+                    coverage[target + over_time + stratum] = Coverage(_LEVELS, *curves, count)
+    return coverage

@@ -1,0 +1,100 @@
+"""A fitted calibration, and its file."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import storage
+from ..core.widths import WidthMaps
+
+
+@dataclass(frozen=True, eq=False)
+class Coverage:
+    """Achieved coverage in one stratum, on simulations that the map was not fitted to.
+
+    Attributes
+    ----------
+    levels : ndarray, shape (n_levels,)
+        The nominal levels.
+    before, after : ndarray, shape (n_levels,)
+        The coverage of the raw and of the calibrated intervals.
+    n_simulations : int
+        How many simulations had a value in the stratum.
+    """
+
+    levels: np.ndarray
+    before: np.ndarray
+    after: np.ndarray
+    n_simulations: int
+
+    @property
+    def aad_before(self) -> float:
+        """The raw intervals' average absolute deviation from nominal coverage."""
+        return float(np.abs(self.before - self.levels).mean())
+
+    @property
+    def aad_after(self) -> float:
+        """The calibrated intervals' average absolute deviation from nominal coverage."""
+        return float(np.abs(self.after - self.levels).mean())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration:
+    """Maps from nominal levels to widths, fitted to simulations.
+
+    Attributes
+    ----------
+    description : dict
+        What it was calibrated on.
+    coverage : dict of Coverage
+        Cross-validated coverage by stratum. The keys are ``"regions"``, and ``"vertices"`` or
+        ``"labels"``, then ``", averaged"`` for means over time, then ``", prominent"`` (at
+        least half the peak), ``", faint"``, ``", low SNR"`` or ``", high SNR"``. A key with
+        none of the last four is pooled over all values.
+    """
+
+    maps: WidthMaps
+    description: dict[str, Any]
+    coverage: dict[str, Coverage]
+
+    def save(self, fname: storage.PathLike, *, overwrite: bool = False) -> None:
+        """Write an HDF5 file that :func:`mne_reml.read_calibration` reads.
+
+        Parameters
+        ----------
+        fname : path-like
+            The file, by convention ending in ``-cal.h5``.
+        overwrite : bool
+            Whether an existing file may be replaced.
+        """
+        with storage.atomic(fname, overwrite) as scratch:
+            storage.write(scratch, "calibration", self)
+
+    def __repr__(self) -> str:
+        """Tabulate the coverage at 95% before and after."""
+        about = ", ".join(f"{key}: {value}" for key, value in self.description.items())
+        lines = [f"<Calibration | {about}>", f"{'held-out coverage at 95%':<34}before  after"]
+        for name, row in self.coverage.items():
+            before, after = (np.interp(0.95, row.levels, c) for c in (row.before, row.after))
+            lines.append(f"{name:<34}{before:6.3f} {after:6.3f}")
+        return "\n".join(lines)
+
+
+RECORDS = (Calibration, Coverage, WidthMaps)
+
+
+def read_calibration(fname: storage.PathLike) -> Calibration:
+    """Read a calibration.
+
+    Parameters
+    ----------
+    fname : path-like
+        A file from :meth:`Calibration.save`.
+
+    Returns
+    -------
+    Calibration
+        To pass as ``calibration=``.
+    """
+    return storage.read(fname, "calibration", RECORDS)

@@ -1,0 +1,1 @@
+"""The numerical methods, on arrays only."""

@@ -1,0 +1,268 @@
+"""Restricted maximum likelihood for the weights of covariance components."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import blas, lapack
+from scipy.optimize import nnls
+
+from .components import Component, ComponentStack
+from .limits import check_limit
+
+# Without a hyperprior, the evidence takes each weight to be zero or, with equal odds,
+# uncertain by this variance of its logarithm.
+_LOG_WEIGHT_VARIANCE = 16.0
+# The second length keeps a weight that the full step would zero, at a tenth of its value.
+_STEP_LENGTHS = (1.0, 0.9, *0.5 ** np.arange(1, 20))
+
+
+@dataclass(frozen=True)
+class ReMLFit:
+    """The result of :func:`fit_reml`.
+
+    Attributes
+    ----------
+    weights : ndarray, shape (m,)
+        The variance of each component, in the squared units of the data over its own.
+    log_likelihood : float
+        The Gaussian log-likelihood at those weights, constants included.
+    log_evidence : float
+        The log-likelihood less the cost of the weights (Laplace's approximation).
+    information : ndarray, shape (m, m)
+        The curvature of the objective in the weights.
+    history : ndarray, shape (n_iter + 1,)
+        The objective at the start and after each iteration. It never falls.
+    converged : bool
+        Whether a further step would gain less than ``tol``.
+    """
+
+    weights: np.ndarray
+    log_likelihood: float
+    log_evidence: float
+    information: np.ndarray
+    history: np.ndarray
+    converged: bool
+
+    @property
+    def n_iter(self) -> int:
+        """The number of iterations."""
+        return len(self.history) - 1
+
+    @property
+    def weight_errors(self) -> np.ndarray:
+        """Standard errors, shape (m,); for a zero weight, with the others held fixed."""
+        scale = 1 / np.sqrt(np.maximum(self.information.diagonal(), np.finfo(float).tiny))
+        active = np.flatnonzero(self.weights)
+        correlation = (self.information * scale[:, None] * scale)[np.ix_(active, active)]
+        inverse = np.linalg.inv(correlation + 1e-10 * np.eye(len(active)))
+        scale[active] *= np.sqrt(inverse.diagonal())
+        return scale
+
+
+class _Point(NamedTuple):
+    weights: np.ndarray
+    cholesky: np.ndarray  # of the covariance at weights / scale
+    scale: float
+    log_likelihood: float
+    objective: float
+
+
+class _Objective:
+    """The log-likelihood, plus the log hyperprior if there is one."""
+
+    def __init__(
+        self,
+        data: np.ndarray,
+        stack: ComponentStack,
+        floor: np.ndarray,
+        hyperprior: tuple[np.ndarray, np.ndarray] | None,
+    ) -> None:
+        self.stack, self.floor, self.hyperprior = stack, floor, hyperprior
+        self.n_samples = data.shape[1]
+        self.data = np.asfortranarray(compress(data))
+
+    def at(self, weights: np.ndarray, rescale: bool = True) -> _Point | None:
+        """Evaluate, after the free step to the best common scale; None if singular."""
+        cholesky, failed = lapack.dpotrf(self.stack.combine(weights).T, lower=1, overwrite_a=1)
+        if failed:
+            return None
+        misfit = np.sum(blas.dtrsm(1.0, cholesky, self.data, lower=1) ** 2)
+        n_values, scale, penalty = self.stack.size * self.n_samples, 1.0, 0.0
+        if self.hyperprior is not None:
+            mean, variance = self.hyperprior
+            penalty = np.sum((np.log(weights) - mean) ** 2 / variance) / 2
+        elif rescale:
+            bounded = self.floor > 0
+            scale = np.max(self.floor[bounded] / weights[bounded], initial=misfit / n_values)
+        log_det = 2 * self.n_samples * np.log(cholesky.diagonal()).sum()
+        value = -(misfit / scale + log_det + n_values * np.log(2 * np.pi * scale)) / 2
+        return _Point(weights * scale, cholesky, scale, value, value - penalty)
+
+    def derivatives(self, point: _Point) -> tuple[np.ndarray, np.ndarray]:
+        """Return the gradient and a positive curvature, both in the weights."""
+        root = lapack.dtrtri(point.cholesky, lower=1)[0]
+        root /= np.sqrt(point.scale)
+        lower = lapack.dlauum(root, lower=1)[0]
+        precision = lower + lower.T
+        np.fill_diagonal(precision, lower.diagonal())
+        solved = self.data.T @ precision
+        products = self.stack.products(solved)
+        observed = products.reshape(self.stack.count, -1) @ solved.ravel()
+        expected = self.n_samples * self.stack.traces(precision)
+        if observed.min() < -1e-6 * expected[observed.argmin()]:
+            raise ValueError(f"Component {observed.argmin()} is not positive semi-definite.")
+        white = blas.dtrmm(1.0, root, products.reshape(-1, len(root)).T, lower=1, overwrite_b=1)
+        white = white.T.reshape(self.stack.count, -1)
+        # Average information overstates the curvature by observed / expected. Dividing
+        # that out gives Fisher scoring's long steps without its n³ work a component.
+        damping = np.sqrt(np.maximum(observed / expected, 1e-12))
+        gradient = (observed - expected) / 2
+        curvature = white @ white.T / (2 * np.outer(damping, damping))
+        if self.hyperprior is not None:
+            mean, variance = self.hyperprior
+            gradient -= (np.log(point.weights) - mean) / (variance * point.weights)
+            curvature += np.diag(1 / (variance * point.weights**2))
+        return gradient, curvature
+
+    def step(
+        self, point: _Point, gradient: np.ndarray, curvature: np.ndarray, tol: float
+    ) -> _Point | None:
+        """Return a better point, or None if no step promises ``tol`` or delivers anything."""
+        scale = np.sqrt(np.maximum(curvature.diagonal(), np.finfo(float).tiny))
+        # The ridge lets duplicated components share a weight.
+        hessian = curvature / scale / scale[:, None] + 1e-9 * np.eye(len(scale))
+        if self.hyperprior is None:
+            root = np.linalg.cholesky(hessian)
+            slack = (point.weights - self.floor) * scale
+            target = root.T @ slack + np.linalg.solve(root, gradient / scale)
+            change = nnls(root.T, target, maxiter=100 * len(scale))[0] / scale
+            change += self.floor - point.weights
+        else:
+            change = np.linalg.solve(hessian, gradient / scale) / scale
+        if gradient @ change < tol:
+            return None
+        for length in _STEP_LENGTHS:
+            if self.hyperprior is None:
+                weights = np.maximum(point.weights + length * change, self.floor)
+                weights[weights < 1e-12 * point.weights] = 0.0
+            else:
+                weights = point.weights * np.exp(np.clip(length * change / point.weights, -4, 4))
+            trial = self.at(np.maximum(weights, self.floor))
+            if trial is not None and trial.objective > point.objective:
+                return trial
+        return None
+
+
+def cost_of_weights(
+    weights: np.ndarray, curvature: np.ndarray, log_variance: np.ndarray | None = None
+) -> float:
+    """Return the Occam penalty in nats; ``log_variance`` is a hyperprior's, if there is one."""
+    in_logs = curvature * np.outer(weights, weights)
+    if log_variance is not None:
+        return (np.linalg.slogdet(in_logs)[1] + np.log(log_variance).sum()) / 2
+    narrowing = np.eye(len(weights)) + _LOG_WEIGHT_VARIANCE * in_logs
+    return np.linalg.slogdet(narrowing)[1] / 2 + len(weights) * np.log(2)
+
+
+def compress(data: np.ndarray) -> np.ndarray:
+    """Return at most n columns with the same ``data @ data.T`` as data (n, N)."""
+    if data.shape[1] <= len(data):
+        return data
+    return np.linalg.qr(data.T, mode="r").T
+
+
+def fit_reml(
+    data: ArrayLike,
+    components: Sequence[Component] | np.ndarray,
+    *,
+    hyperprior: tuple[ArrayLike, ArrayLike] | None = None,
+    start: ArrayLike | None = None,
+    floor: ArrayLike = 0.0,
+    tol: float = 1e-3,
+    max_iter: int = 200,
+) -> ReMLFit:
+    """Fit the covariance of zero-mean samples as a non-negative sum of components.
+
+    Parameters
+    ----------
+    data : array, shape (n, N)
+        Independent samples, one a column.
+    components : array, shape (m, n, n), or list
+        Covariances: each a matrix (n, n), a diagonal (n,) or a :class:`LowRank`.
+    hyperprior : tuple of (mean, variance), optional
+        A normal prior on the logarithm of each weight; scalars or arrays of shape (m,).
+    start : array, shape (m,), optional
+        First weights. By default the components share the data's power equally.
+    floor : float or array, shape (m,)
+        The least value of each weight.
+    tol : float
+        Stop when a step would gain less than this, in nats.
+    max_iter : int
+        The most iterations. With 0, the result describes ``start`` itself.
+
+    Returns
+    -------
+    ReMLFit
+        Weights, their uncertainty, the likelihood and a convergence report.
+    """
+    data = np.asarray(data, float)
+    if data.ndim != 2 or not np.isfinite(data).all() or not data.any():
+        raise ValueError("data must be a finite (n, N) array that is not all zero.")
+    if not len(components):
+        raise ValueError("At least one covariance component is needed.")
+    check_limit("components", len(components))
+    stack = ComponentStack(components, len(data))
+    sizes = _checked_traces(stack)
+
+    def each(value: ArrayLike) -> np.ndarray:
+        return np.broadcast_to(np.asarray(value, float), stack.count)
+
+    prior = None if hyperprior is None else (each(hyperprior[0]), each(hyperprior[1]))
+    if prior is not None and not (prior[1] > 0).all():
+        raise ValueError("The hyperprior's variance must be positive.")
+    objective = _Objective(data, stack, each(floor), prior)
+    equal_shares = np.sum(data**2) / (data.shape[1] * stack.count * sizes)
+    weights = np.maximum(equal_shares if start is None else each(start), objective.floor)
+    point = objective.at(weights, rescale=max_iter > 0)
+    if point is None:
+        raise ValueError(
+            "The components do not sum to a positive definite matrix. Check that each is a "
+            "covariance, and add one of full rank, such as the identity."
+        )
+    history, converged = [point.objective], False
+    while True:
+        gradient, curvature = objective.derivatives(point)
+        if len(history) > max_iter:
+            break
+        better = objective.step(point, gradient, curvature, tol)
+        if better is None:
+            converged = True
+            break
+        point = better
+        history.append(point.objective)
+    evidence = point.objective - cost_of_weights(point.weights, curvature, prior and prior[1])
+    return ReMLFit(
+        point.weights,
+        float(point.log_likelihood),
+        float(evidence),
+        curvature,
+        np.array(history),
+        converged,
+    )
+
+
+def _checked_traces(stack: ComponentStack) -> np.ndarray:
+    """Return each component's trace, after checks that cost far less than factorising it."""
+    probes = np.cos(np.outer([1.0, np.e], np.arange(stack.size) ** 2.0))
+    forms = stack.products(probes) @ probes.T
+    traces = stack.traces(np.eye(stack.size))
+    valid = (traces > 0) & (np.abs(forms[:, 0, 1] - forms[:, 1, 0]) <= 1e-5 * traces)
+    if not valid.all():
+        raise ValueError(
+            f"Component {valid.argmin()} is not a covariance: it must be finite, symmetric "
+            "and have a positive trace."
+        )
+    return traces

@@ -1,0 +1,276 @@
+"""Fit the weights and the patches to whitened samples."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from .components import Component, ComponentStack, LowRank
+from .focal import Draws, FocalProblem, FocalSettings
+from .leadfield import LeadField, SourceComponent
+from .patches import Dictionary
+from .reml import ReMLFit, compress, cost_of_weights, fit_reml
+
+_MAX_ROUNDS = 4
+_MAX_TEMPORAL_MODES = 12
+# What no patch will match of a real source's field, along any one direction, as a share of
+# its amplitude. It caps the SNR that the sampler believes, so strong sources stay whole.
+_FIELD_ERROR = 0.03
+# Beside patches, a distributed component counts as activity only if it stands this many
+# standard errors above zero, and above this share of the patches' power.
+_BACKGROUND_Z = 4.0
+_BACKGROUND_SHARE = 0.05
+_NOISE_FLOOR = 1e-8  # of the data's power, so that noiseless simulations stay solvable
+_EXTRA_MODES = 0
+
+
+@dataclass(frozen=True)
+class TemporalModes:
+    """The few time courses that hold the focal signal.
+
+    Attributes
+    ----------
+    courses : ndarray, shape (K, N)
+        Orthonormal rows over the whitened samples.
+    noise : ndarray, shape (K,)
+        The noise variance of each, above one through selection and forward error.
+    """
+
+    courses: np.ndarray
+    noise: np.ndarray
+
+    @classmethod
+    def select(cls, white: np.ndarray) -> "TemporalModes":
+        """Keep the singular vectors of white data (m, N) that noise would not produce."""
+        n_modes, n_samples = white.shape
+        _, singular, courses = np.linalg.svd(white, full_matrices=False)
+        edge = (np.sqrt(n_modes) + np.sqrt(n_samples)) ** 2
+        count = np.clip(np.count_nonzero(singular**2 > edge) + _EXTRA_MODES, 1, _MAX_TEMPORAL_MODES)
+        energy = singular[:count] ** 2
+        # Choosing a mode by its energy fills it with noise. The spiked covariance model
+        # (Paul 2007) says how much of it is signal.
+        aspect = n_modes / n_samples
+        excess = np.maximum(energy, edge) / n_samples - 1 - aspect
+        spike = (excess + np.sqrt(np.maximum(excess**2 - 4 * aspect, 0))) / 2
+        signal = energy * np.maximum(1 - aspect / spike**2, 0) / (1 + aspect / spike)
+        noise = np.maximum((energy - signal) / n_modes, 1.0) + _FIELD_ERROR**2 * signal
+        return cls(courses[:count], noise)
+
+    def reduce(self, white: np.ndarray) -> np.ndarray:
+        """Return the data in these modes with unit noise, shape (m, K)."""
+        return white @ self.courses.T / np.sqrt(self.noise)
+
+
+class _Search(NamedTuple):
+    problem: FocalProblem
+    modes: TemporalModes
+    found: np.ndarray
+
+
+@dataclass(frozen=True)
+class FocalFit:
+    """The patches (k, 2) that the search found, and the draws that started from them."""
+
+    modes: TemporalModes
+    found: np.ndarray
+    draws: Draws | None
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The fitted covariance of everything but the patches, and the patches.
+
+    Attributes
+    ----------
+    weights, errors : dict
+        The weight of each noise and source component, and its standard error.
+    active : dict
+        The source components that count as activity. Others with a weight are model error.
+    whitener : ndarray, shape (n, n)
+        Upper triangular, so that the leading modes whiten fields that live in them.
+    patch_power : float
+        The patches' variance, summed over the sensor modes.
+    """
+
+    weights: dict[str, float]
+    errors: dict[str, float]
+    active: dict[str, SourceComponent]
+    whitener: np.ndarray
+    reml: ReMLFit
+    patch_power: float = 0.0
+    focal: FocalFit | None = None
+
+    @property
+    def background_power(self) -> float:
+        """The distributed activity's variance, summed over the sensor modes."""
+        return sum(self.weights[name] * source.power for name, source in self.active.items())
+
+
+@dataclass(frozen=True, eq=False)
+class Solver:
+    """A model of the sensor covariance, with or without patches.
+
+    ``scales`` names the noise components that sum to the identity: the given covariance.
+    """
+
+    lead: LeadField
+    noise: Mapping[str, Component]
+    scales: tuple[str, ...]
+    sources: Mapping[str, SourceComponent]
+    dictionary: Dictionary | None = None
+    settings: FocalSettings = field(default_factory=FocalSettings)
+
+    @property
+    def components(self) -> dict[str, Component]:
+        """Every sensor covariance component by name, noise first."""
+        return {**self.noise, **{name: source.sensor for name, source in self.sources.items()}}
+
+    def solve(
+        self,
+        samples: np.ndarray,
+        rng: np.random.Generator,
+        noise_level: float = 1.0,
+        fixed: Mapping[str, float] | None = None,
+        draw: bool = True,
+    ) -> Solution:
+        """Fit samples (n, N) whose noise variance is expected near ``noise_level``.
+
+        ``fixed`` gives the weights instead. Without ``draw``, patches are only searched for.
+        """
+        if fixed is not None:
+            start = np.array([fixed.get(name, 0.0) for name in self.components])
+            reml = fit_reml(samples, list(self.components.values()), start=start, max_iter=0)
+            solution = self._solution(replace(reml, converged=True))
+            if self.dictionary is None:
+                return solution
+            search = self._search(samples, solution.whitener, rng)
+        elif self.dictionary is None:
+            return self._solution(self.fit_weights(samples))
+        else:
+            solution, search = self._alternate(samples, rng, noise_level)
+        draws = search.problem.sample(search.found, rng) if draw else None
+        return replace(solution, focal=FocalFit(search.modes, search.found, draws))
+
+    def fit_weights(
+        self,
+        samples: np.ndarray,
+        extra: list[Component] | None = None,
+        start: np.ndarray | None = None,
+        tol: float = 1e-3,
+    ) -> ReMLFit:
+        """Run ReML on the model's components followed by ``extra`` ones."""
+        components = [*self.components.values(), *(extra or [])]
+        floor = np.zeros(len(components))
+        floor[: len(self.scales)] = _NOISE_FLOOR * np.mean(samples**2)
+        return fit_reml(samples, components, floor=floor, start=start, tol=tol)
+
+    def focal_evidence(
+        self, samples: np.ndarray, solution: Solution, rng: np.random.Generator
+    ) -> tuple[float, float, float]:
+        """Return a focal fit's log evidence on all samples, its error, and the log-likelihood."""
+        assert self.dictionary is not None and solution.focal is not None
+        weights = np.array(list(solution.weights.values()))
+        without = fit_reml(samples, list(self.components.values()), start=weights, max_iter=0)
+        n_modes = self.dictionary.fields.shape[2]
+        whitener = solution.whitener[:n_modes]
+        white = compress(whitener @ samples)
+        problem = FocalProblem(
+            self.dictionary, self.settings, whitener[:, :n_modes], white, samples.shape[1]
+        )
+        gain, error = problem.log_evidence(problem.search(rng, solution.focal.found), rng)
+        # The curvature that sets the weights' cost is the one with the patches in place.
+        count = len(weights)
+        cost = cost_of_weights(weights, solution.reml.information[:count, :count])
+        return without.log_likelihood - cost + gain, error, without.log_likelihood + gain
+
+    def _alternate(
+        self, samples: np.ndarray, rng: np.random.Generator, noise_level: float
+    ) -> tuple[Solution, _Search]:
+        """Search for patches and refit the weights around them, until the count holds.
+
+        The background starts at zero: fitted first, it would hide the weaker patches.
+        """
+        level = rough_noise_level(samples, noise_level)
+        focal = self._search(samples, np.eye(len(samples)) / np.sqrt(level), rng)
+        start = np.array([level * (name in self.scales) for name in self.components])
+        for _ in range(_MAX_ROUNDS):
+            extra, guesses = self._patch_components(focal.found, samples)
+            reml = self.fit_weights(samples, extra, np.r_[start, guesses], tol=0.5)
+            solution, start = self._solution(reml), reml.weights[: len(start)]
+            before, focal = focal, self._search(samples, solution.whitener, rng, focal.found)
+            if len(focal.found) == len(before.found):
+                break
+        power = sum(
+            weight * np.sum(patch.factor**2)
+            for weight, patch in zip(reml.weights[len(start) :], extra, strict=True)
+        )
+        active = {
+            name: source
+            for name, source in solution.active.items()
+            if solution.weights[name] > _BACKGROUND_Z * solution.errors[name]
+            and solution.weights[name] * source.power > _BACKGROUND_SHARE * power
+        }
+        return replace(solution, active=active, patch_power=float(power)), focal
+
+    def _search(
+        self,
+        samples: np.ndarray,
+        whitener: np.ndarray,
+        rng: np.random.Generator,
+        start: np.ndarray | None = None,
+    ) -> _Search:
+        assert self.dictionary is not None
+        n_modes = self.dictionary.fields.shape[2]
+        white = whitener[:n_modes] @ samples
+        modes = TemporalModes.select(white)
+        problem = FocalProblem(
+            self.dictionary, self.settings, whitener[:n_modes, :n_modes], modes.reduce(white)
+        )
+        return _Search(problem, modes, problem.search(rng, start))
+
+    def _patch_components(
+        self, patches: np.ndarray, samples: np.ndarray
+    ) -> tuple[list[LowRank], np.ndarray]:
+        """Return two components a patch, its field and its surroundings, with first weights.
+
+        The surroundings take what the patch gets wrong, which would pass for background.
+        """
+        assert self.dictionary is not None
+        dictionary, gain = self.dictionary, self.lead.gain
+        components, guesses = [], []
+        for candidate in patches[:, 0]:
+            profile = dictionary.profiles[[candidate]]
+            local = gain[profile.indices] * profile.data[:, None, None]
+            normal = np.tensordot(self.lead.normals[profile.indices], local, 2)
+            fields = np.vstack([normal, dictionary.slack[candidate] @ local.sum(axis=0)]).T
+            centre = candidate // len(dictionary.extents)
+            around = gain[np.r_[centre, dictionary.neighbours[[centre]].indices[::2]]]
+            around = around.reshape(-1, len(samples)).T
+            strength = np.mean((normal @ samples) ** 2) / max(normal @ normal, 1e-300)
+            for factor, share in ((fields, 1.0), (around, 0.03)):
+                components.append(LowRank(factor))
+                guesses.append(share * strength / np.sum(factor**2))
+        return components, np.array(guesses)
+
+    def _solution(self, reml: ReMLFit) -> Solution:
+        components = self.components
+        count = len(components)
+        stack = ComponentStack(list(components.values()), self.lead.gain.shape[2])
+        reversed_root = np.linalg.cholesky(stack.combine(reml.weights[:count])[::-1, ::-1])
+        whitener = np.ascontiguousarray(lapack.dtrtri(reversed_root, lower=1)[0][::-1, ::-1])
+        weights = dict(zip(components, reml.weights.tolist(), strict=False))
+        errors = dict(zip(components, reml.weight_errors.tolist(), strict=False))
+        active = {name: source for name, source in self.sources.items() if weights[name] > 0}
+        return Solution(weights, errors, active, whitener, reml)
+
+
+def rough_noise_level(samples: np.ndarray, expected: float) -> float:
+    """Guess the noise variance from the median singular value, which sources barely move."""
+    short, long = sorted(samples.shape)
+    gram = samples @ samples.T if len(samples) == short else samples.T @ samples
+    level = np.median(np.linalg.eigvalsh(gram)) / (long - short / 3)
+    if short < 8:  # the median may be signal
+        level = min(level, expected)
+    return max(float(level), _NOISE_FLOOR * np.mean(samples**2))

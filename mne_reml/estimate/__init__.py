@@ -1,0 +1,1 @@
+"""Source estimates that carry their uncertainty."""

@@ -1,0 +1,236 @@
+"""What an estimate with uncertainty can do."""
+
+import copy
+from typing import Any, Self
+
+import mne
+import numpy as np
+from mne.utils import warn
+from scipy import sparse
+
+from .. import storage
+from ..adapters.evoked import time_window
+from ..adapters.space import Space
+from ..calibration.record import Calibration
+from .carrying import CarriesUncertainty
+from .fit import Fit
+from .labels import LabelTimeCourses, label_weights
+from .regions import Region, credible_regions
+
+_SCALAR_CLASSES = {
+    "surface": mne.SourceEstimate,
+    "volume": mne.VolSourceEstimate,
+    "mixed": mne.MixedSourceEstimate,
+}
+
+
+class UncertainEstimate(CarriesUncertainty):
+    """The methods that all estimate classes add to MNE's. ``data`` is the posterior mean in A·m."""
+
+    @property
+    def fit(self) -> Fit:
+        """The weights, the evidence and the diagnostics."""
+        if self._fit is None:
+            raise AttributeError("This estimate is not the result of one fit, so it has no report.")
+        return self._fit
+
+    @property
+    def variance(self) -> np.ndarray:
+        """The model's own posterior variance in (A·m)², shaped like ``data``."""
+        return self._required_state()[0].variance().reshape(self.data.shape)
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """What the intervals are calibrated on. The first access may run the simulations."""
+        return self._required_state()[0].calibration()
+
+    def standard_deviation(self) -> Any:
+        """Return the model's posterior SD in A·m, as a plain MNE estimate."""
+        return self._plain(np.sqrt(self.variance))
+
+    def credible_interval(self, level: float = 0.95, *, calibrated: bool = True) -> tuple[Any, Any]:
+        """Return the bounds that hold each current with probability ``level``.
+
+        The first calibrated interval of a model runs its simulations, which takes seconds.
+
+        Parameters
+        ----------
+        level : float
+            Between 0 and 1. Intervals are nested across levels, and hold the mean.
+        calibrated : bool
+            If False, return the model's own intervals.
+
+        Returns
+        -------
+        lower, upper : source estimate
+            Plain MNE estimates, in A·m.
+        """
+        lower, upper = self._required_state()[0].interval(level, calibrated)
+        return self._plain(lower), self._plain(upper)
+
+    def credible_regions(self, level: float = 0.95, *, calibrated: bool = True) -> list[Region]:
+        """Return a region for the centre of each source that a focal prior found.
+
+        Parameters
+        ----------
+        level : float
+            The probability that a region holds its source's centre, if the source exists.
+        calibrated : bool
+            If False, return the highest-density sets of the draws, with no forward error.
+
+        Returns
+        -------
+        list of Region
+            Strongest first, down to a ``probability`` of 0.05. Empty if nothing was found.
+        """
+        return credible_regions(self._required_state()[0], self.times.copy(), level, calibrated)
+
+    def probability_map(self) -> Any:
+        """Return the chance that a focal source covers each location, in the fitted window.
+
+        Returns
+        -------
+        source estimate
+            A plain scalar MNE estimate with one time sample.
+        """
+        uncertainty, space = self._required_state()
+        marginals = uncertainty.with_view(times=uncertainty.view.times[:1]).marginals
+        if uncertainty.sources is None and not len(marginals.touched):
+            raise ValueError('A probability map needs a focal prior: add "focal" to the priors.')
+        chance = np.zeros(len(marginals.mean))
+        chance[marginals.touched] = marginals.share
+        chance = chance.reshape(len(space), -1).max(axis=1, keepdims=True)
+        vertices = copy.deepcopy(self.vertices)
+        return _SCALAR_CLASSES[space.kind](chance, vertices, self.tmin, self.tstep, self.subject)
+
+    def label_time_course(
+        self,
+        labels: Any,
+        mode: str = "auto",
+        *,
+        src: mne.SourceSpaces | None = None,
+        allow_empty: bool = False,
+    ) -> LabelTimeCourses:
+        """Average the currents in labels, with the uncertainty of those averages.
+
+        Parameters
+        ----------
+        labels : mne.Label, list of mne.Label, or dict
+            A dict maps names to labels or to masks of shape (n_locations,); masks serve
+            for volumes.
+        mode : {"auto", "mean_flip", "mean"}
+            MNE's linear modes. ``"auto"`` is ``"mean_flip"`` for the normal component on a
+            surface, and ``"mean"`` otherwise.
+        src : mne.SourceSpaces, optional
+            Gives the normals for ``"mean_flip"``. Needed only after a morph.
+        allow_empty : bool
+            Whether a label with no source gives zeros rather than an error.
+
+        Returns
+        -------
+        LabelTimeCourses
+            With ``data``, ``variance`` and ``credible_interval``.
+        """
+        uncertainty, space = self._required_state()
+        modes = ("mean_flip", "mean") if self.data.ndim == 2 and space.n_surfaces else ("mean",)
+        if mode != "auto" and mode not in modes:
+            raise ValueError(
+                f"mode must be one of {modes} for this estimate, got {mode!r}. Other modes are "
+                "not linear; stc.extract_label_time_course gives them without uncertainty."
+            )
+        mode = modes[0] if mode == "auto" else mode
+        names, weights = label_weights(labels, space, mode, allow_empty, src)
+        data = (weights @ self.data.reshape(len(space), -1)).reshape(-1, *self.data.shape[1:])
+        mapped = uncertainty.mapped(weights, self._n_components)
+        return LabelTimeCourses(names, self.times.copy(), data, mapped)
+
+    def time_average(self, tmin: float | None = None, tmax: float | None = None) -> Self:
+        """Average over a window, allowing for the correlation between its samples.
+
+        Parameters
+        ----------
+        tmin, tmax : float, optional
+            In seconds, both included. None is the first or last sample.
+
+        Returns
+        -------
+        source estimate
+            A new one with one time sample, at the window's middle.
+        """
+        uncertainty, space = self._required_state()
+        window = time_window(self.times, 1 / self.tstep, tmin, tmax)
+        times, weights = self.times[window], np.zeros(len(self.times))
+        weights[window] = 1 / len(times)
+        data, vertices = self.data @ weights[:, None], copy.deepcopy(self.vertices)
+        cls: Any = type(self)
+        average = cls(data, vertices, times.mean(), self.tstep * len(times), self.subject)
+        average._fit = self._fit
+        return average._attach((uncertainty.summed(weights), space))
+
+    def morph(self, source_morph: mne.SourceMorph) -> Self:
+        """Morph the estimate and its uncertainty; ``source_morph.apply`` keeps only the mean.
+
+        Parameters
+        ----------
+        source_morph : mne.SourceMorph
+            From ``mne.compute_source_morph(fwd["src"], ...)``.
+
+        Returns
+        -------
+        source estimate
+            A new one, on the other subject.
+        """
+        uncertainty, space = self._required_state()
+        if not isinstance(source_morph, mne.SourceMorph):
+            raise TypeError("Pass the mne.SourceMorph from mne.compute_source_morph(fwd['src']).")
+        blocks = [source_morph.morph_mat] if space.n_surfaces else []
+        if space.kind != "surface":
+            if source_morph.vol_morph_mat is None:
+                source_morph = copy.copy(source_morph).compute_vol_morph_mat()
+            blocks.append(source_morph.vol_morph_mat)
+        morphed = self._like(source_morph.apply(self._plain(self.data)))
+        morphed._fit = self._fit
+        target = Space(copy.deepcopy(morphed.vertices), space.n_surfaces, morphed.subject)
+        mapped = uncertainty.mapped(sparse.block_diag(blocks), self._n_components)
+        return morphed._attach((mapped, target))
+
+    def save(
+        self,
+        fname: storage.PathLike,
+        ftype: str = "auto",
+        *,
+        overwrite: bool = False,
+        verbose: bool | str | int | None = None,
+    ) -> None:
+        """Write the estimate with its posterior, calibration and evidence to one HDF5 file.
+
+        Whichever of those is not yet known is computed first. ``mne.read_source_estimate``
+        reads the mean from the file, and :func:`mne_reml.read_source_estimate` all of it.
+
+        Parameters
+        ----------
+        fname : path-like
+            ``-stc.h5`` is added unless the name ends in ``.h5``.
+        ftype : {"auto", "h5", "stc", "w"}
+            The last two are MNE's formats, which hold the mean only.
+        overwrite : bool
+            Whether an existing file may be replaced.
+        verbose : bool, str or int, optional
+            As in MNE.
+        """
+        name, plain = str(fname), self._plain(self.data)
+        if ftype == "auto":
+            ftype = next((kind for kind in ("stc", "w") if name.endswith(f".{kind}")), "h5")
+        if ftype != "h5":
+            warn(f"A .{ftype} file holds the mean only. Save as .h5 to keep the uncertainty.")
+            plain.save(fname, ftype, overwrite=overwrite, verbose=verbose)
+            return
+        with storage.atomic(h5_name(name), overwrite) as scratch, mne.use_log_level(verbose):
+            plain.save(scratch, "h5", verbose="error")
+            content = {"state": self._state(), "fit": self._fit}
+            storage.write(scratch, "source estimate", content)
+
+
+def h5_name(fname: storage.PathLike) -> str:
+    """Complete a file name as MNE does."""
+    return str(fname) if str(fname).endswith(".h5") else f"{fname}-stc.h5"

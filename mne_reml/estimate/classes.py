@@ -1,0 +1,157 @@
+"""MNE's estimate classes, each with uncertainty."""
+
+import copy
+from typing import Any, Self
+
+import mne
+import numpy as np
+from scipy import sparse, special
+
+from ..adapters.space import Space
+from ..core.widths import z_of
+from .base import UncertainEstimate
+from .fit import Fit
+from .uncertainty import Uncertainty
+
+
+class _InLabel(UncertainEstimate):
+    def in_label(self, label: Any, *args: Any, **kwargs: Any) -> Self:
+        """Restrict the estimate and its uncertainty to a label; the arguments are MNE's."""
+        return self._restricted(super().in_label(label, *args, **kwargs))  # type: ignore[misc]
+
+
+class _Vector(UncertainEstimate):
+    def covariance_blocks(self) -> np.ndarray:
+        """Return the model's posterior covariance of x, y and z at each location and time.
+
+        Returns
+        -------
+        ndarray, shape (n_locations, n_times, 3, 3)
+            In (A·m)² and the head frame.
+        """
+        uncertainty, space = self._required_state()
+        variance, pairs = self.variance, ((0, 1), (0, 2), (1, 2))
+        # The variance of x + y gives the covariance of x and y.
+        sums = np.array([np.eye(3)[i] + np.eye(3)[j] for i, j in pairs])
+        rows = sparse.kron(sparse.eye_array(len(space)), sparse.csr_array(sums))
+        of_sums = uncertainty.mapped(rows).variance().reshape(variance.shape)
+        blocks = variance.swapaxes(1, 2)[:, :, :, None] * np.eye(3)
+        for k, (i, j) in enumerate(pairs):
+            cross = (of_sums[:, k] - variance[:, i] - variance[:, j]) / 2
+            blocks[:, :, i, j] = blocks[:, :, j, i] = cross
+        return blocks
+
+    def credible_ellipsoids(
+        self, level: float = 0.95, *, calibrated: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return an ellipsoid about each mean current that holds it with probability ``level``.
+
+        Its shape is that of the covariance block, and its size the Gaussian one. Calibration
+        stretches each axis as it does that component's interval.
+
+        Parameters
+        ----------
+        level : float
+            Between 0 and 1.
+        calibrated : bool
+            If False, use the model's own covariance.
+
+        Returns
+        -------
+        radii : ndarray, shape (n_locations, n_times, 3)
+            The semi-axes in A·m, shortest first.
+        axes : ndarray, shape (n_locations, n_times, 3, 3)
+            Their directions, as columns, in the head frame.
+        """
+        z, blocks = z_of(level), self.covariance_blocks()
+        if calibrated:
+            lower, upper = (bound.data for bound in self.credible_interval(level))
+            reach, sd = np.maximum(upper - self.data, self.data - lower), np.sqrt(self.variance)
+            stretch = (reach / (z * np.where(sd > 0, sd, np.inf))).swapaxes(1, 2)
+            blocks *= stretch[..., None] * stretch[..., None, :]
+        variances, axes = np.linalg.eigh(blocks)
+        return np.sqrt(special.chdtri(3, 1 - level) * np.maximum(variances, 0)), axes
+
+
+class SourceEstimate(_InLabel, mne.SourceEstimate):
+    """The signed current along the cortical normal, with uncertainty."""
+
+    plain_class = mne.SourceEstimate
+
+
+class VectorSourceEstimate(_InLabel, _Vector, mne.VectorSourceEstimate):
+    """Three current components on the cortex, with uncertainty."""
+
+    plain_class = mne.VectorSourceEstimate
+
+
+class VolSourceEstimate(_InLabel, mne.VolSourceEstimate):
+    """The current of fixed dipoles in a discrete source space, with uncertainty."""
+
+    plain_class = mne.VolSourceEstimate
+
+
+class VolVectorSourceEstimate(_InLabel, _Vector, mne.VolVectorSourceEstimate):
+    """Three current components in a volume or discrete source space, with uncertainty."""
+
+    plain_class = mne.VolVectorSourceEstimate
+
+
+class MixedVectorSourceEstimate(_Vector, mne.MixedVectorSourceEstimate):
+    """Three current components in a mixed source space, with uncertainty."""
+
+    plain_class = mne.MixedVectorSourceEstimate
+
+    def surface(self) -> VectorSourceEstimate:
+        """Return the cortical part, with its uncertainty."""
+        return self._part(VectorSourceEstimate, slice(2), 2)
+
+    def volume(self) -> VolVectorSourceEstimate:
+        """Return the volume part, with its uncertainty."""
+        return self._part(VolVectorSourceEstimate, slice(2, None), 0)
+
+    def _part(self, cls: Any, spaces: slice, n_surfaces: int) -> Any:
+        sizes = [len(numbers) for numbers in self.vertices]
+        kept = np.flatnonzero(
+            np.repeat(np.isin(range(len(sizes)), range(len(sizes))[spaces]), sizes)
+        )
+        vertices = copy.deepcopy(self.vertices[spaces])
+        part = cls(self.data[kept], vertices, self.tmin, self.tstep, self.subject)
+        part._fit = self._fit
+        if (state := self._state()) is None:
+            return part
+        subset = state[1].subset(kept)
+        space = Space(
+            subset.vertices[spaces], n_surfaces, self.subject, subset.positions, subset.normals
+        )
+        rows = sparse.eye_array(sum(sizes), format="csr")[kept]
+        return part._attach((state[0].mapped(rows, 3), space))
+
+
+CLASSES: dict[tuple[str, bool], Any] = {
+    ("surface", False): SourceEstimate,
+    ("surface", True): VectorSourceEstimate,
+    ("volume", False): VolSourceEstimate,
+    ("volume", True): VolVectorSourceEstimate,
+    ("mixed", True): MixedVectorSourceEstimate,
+}
+
+
+def make_estimate(
+    mean: np.ndarray,
+    space: Space,
+    tmin: float,
+    tstep: float,
+    uncertainty: Uncertainty | None,
+    fit: Fit | None = None,
+) -> Any:
+    """Wrap values (n_outputs, n_times) in the right class; a plain one without uncertainty."""
+    vector = len(mean) > len(space)
+    cls = CLASSES[space.kind, vector]
+    data = mean.reshape(len(space), 3, -1) if vector else mean
+    arguments = data, [numbers.copy() for numbers in space.vertices], tmin, tstep, space.subject
+    if uncertainty is None:
+        return cls.plain_class(*arguments)
+    estimate = cls(*arguments)
+    estimate._fit = fit
+    return estimate._attach((uncertainty, space))

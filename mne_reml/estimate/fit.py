@@ -1,0 +1,125 @@
+"""What a fit found, beside the currents."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import mne
+import numpy as np
+
+from ..core.lazy import Lazy
+
+
+@dataclass(frozen=True, eq=False)
+class SensorFit:
+    """The projected data and the field of the estimate, each (n_channels, n_times)."""
+
+    info: mne.Info
+    sfreq: float
+    tmin: float
+    nave: float
+    data: np.ndarray
+    predicted: np.ndarray
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """The report of one fit, found at ``stc.fit``.
+
+    Attributes
+    ----------
+    weights : dict of float
+        The variance of each component. For noise, 1 is the given covariance over ``nave``.
+        For a prior, it is the largest prior variance of a source, in (A·m)². ``"focal"``,
+        which is integrated over, reports the mean square of its patches' total current.
+    weight_errors : dict of float
+        Standard errors of the fitted weights.
+    shares : dict of float
+        The share of the whitened sensor variance that each component accounts for.
+    converged : bool
+        Whether ReML reached its maximum and, with a focal prior, the chains agree.
+    explained_variance : float
+        The share, from 0 to 1, of the whitened data's power that the estimate's field has.
+    n_sources : ndarray, shape (max_sources + 1,), or None
+        With a focal prior, the posterior probability of 0, 1, 2, ... sources.
+    hint_trust : dict of float
+        The share of the focal prior that each hint has after seeing the data.
+    n_samples : int
+        How many independent samples the window is worth.
+    rank : int
+        The number of whitened sensor dimensions.
+    nave : float
+        The number of trials that the noise covariance was divided by.
+    lambda2 : float
+        Noise power over source power at the sensors: the equivalent of MNE's ``lambda2``.
+    """
+
+    weights: dict[str, float]
+    weight_errors: dict[str, float]
+    shares: dict[str, float]
+    converged: bool
+    explained_variance: float
+    n_sources: np.ndarray | None
+    hint_trust: dict[str, float]
+    n_samples: int
+    rank: int
+    nave: float
+    lambda2: float
+    evidence: Lazy[tuple[float, float, float]]
+    sensors: SensorFit | None = field(default=None, metadata={"skip": True})
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Fit":
+        """Share rather than copy."""
+        return self
+
+    @property
+    def log_evidence(self) -> float:
+        """The log probability of the whitened data under the model, in nats.
+
+        Weights, the focal search and priors derived from the data all pay their way. Compare
+        it only between models of the same data, window, covariance and rank. With a focal
+        prior, the first access takes a second or two.
+        """
+        return self.evidence()[0]
+
+    @property
+    def log_evidence_error(self) -> float:
+        """The Monte Carlo standard error of the log evidence; zero without a focal prior."""
+        return self.evidence()[1]
+
+    @property
+    def log_likelihood(self) -> float:
+        """The likelihood at the fitted weights, with no cost for them (Mattout et al. 2006)."""
+        return self.evidence()[2]
+
+    def predicted(self) -> mne.Evoked:
+        """Return the field of the posterior mean, on the channels that were used."""
+        return self._evoked(residual=False)
+
+    def residual(self) -> mne.Evoked:
+        """Return the projected data less the field of the posterior mean."""
+        return self._evoked(residual=True)
+
+    def _evoked(self, residual: bool) -> mne.Evoked:
+        sensors = self.sensors
+        if sensors is None:
+            raise RuntimeError(
+                "A saved estimate holds no sensor data. Save stc.fit.predicted() and "
+                "stc.fit.residual() beside it."
+            )
+        data = sensors.data - sensors.predicted if residual else sensors.predicted.copy()
+        comment = "residual" if residual else "predicted"
+        # The model may have been made at another sampling rate.
+        info = mne.Info(sensors.info, sfreq=sensors.sfreq)
+        return mne.EvokedArray(data, info, sensors.tmin, comment, sensors.nave, verbose="error")
+
+    def __repr__(self) -> str:
+        """List the weights."""
+        state = "converged" if self.converged else "not converged"
+        lines = [
+            f"<Fit | {state}, {self.explained_variance:.1%} of the variance explained, "
+            f"rank {self.rank}, {self.n_samples} independent samples>"
+        ]
+        width = max(map(len, self.weights))
+        for name, weight in self.weights.items():
+            lines.append(f"  {name:<{width}}  {weight:9.3g}  {self.shares[name]:6.1%}")
+        return "\n".join(lines)

@@ -1,0 +1,69 @@
+"""Combine estimates: the mean over subjects, and the average over models."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..core.combined import GroupMean, ModelAverage, View
+from ..core.lazy import Lazy
+from .base import UncertainEstimate
+from .classes import make_estimate
+from .uncertainty import Uncertainty
+
+
+def group_mean(stcs: Sequence[UncertainEstimate]) -> UncertainEstimate:
+    """Estimate the mean of the population that the subjects come from.
+
+    Its variance is the spread of the subjects' means plus their mean posterior variance, over
+    their number. Intervals are Student's. They cover the population's mean estimate: a bias
+    that all subjects share, such as the blur of a distributed prior, is not in them.
+
+    Parameters
+    ----------
+    stcs : list of source estimates
+        Two or more, brought to one subject with ``stc.morph(source_morph)``.
+
+    Returns
+    -------
+    source estimate
+        With intervals, label time courses and time averages.
+    """
+    stcs = list(stcs)
+    if len(stcs) < 2 or not all(isinstance(stc, UncertainEstimate) for stc in stcs):
+        raise ValueError("group_mean needs at least two estimates from mne_reml.")
+    first, states = stcs[0], [stc._required_state() for stc in stcs]
+    for i, stc in enumerate(stcs):
+        same_class = type(stc) is type(first) and len(stc.vertices) == len(first.vertices)
+        same_vertices = same_class and all(map(np.array_equal, stc.vertices, first.vertices))
+        if not same_vertices or stc.subject != first.subject:
+            raise ValueError(
+                f"Estimate {i} has other sources than the first. Bring all to one subject with "
+                "stc.morph(source_morph)."
+            )
+        if stc.times.shape != first.times.shape or not np.allclose(
+            stc.times, first.times, rtol=0, atol=first.tstep / 10
+        ):
+            raise ValueError(f"Estimate {i} has other times than the first; crop them alike.")
+    group, space = GroupMean([state[0].view for state in states]), states[0][1]
+    mean = sum(stc.data for stc in stcs) / len(stcs)
+    uncertainty = Uncertainty(View.of(group), space, Lazy.known(None), 0.0)
+    flat = np.reshape(mean, (-1, len(first.times)))
+    return make_estimate(flat, space, first.tmin, first.tstep, uncertainty)
+
+
+def model_average(
+    stcs: Sequence[UncertainEstimate], probabilities: np.ndarray
+) -> UncertainEstimate:
+    """Mix fresh fits of the same data. The likeliest one lends its calibration and report."""
+    best = stcs[int(np.argmax(probabilities))]
+    kept = np.flatnonzero(probabilities > 1e-6 * probabilities.max())
+    if len(kept) == 1:
+        return best.copy()  # type: ignore[attr-defined]
+    weights = probabilities[kept] / probabilities[kept].sum()
+    uncertainty, space = best._required_state()
+    average = ModelAverage([stcs[i]._required_state()[0].view.base for i in kept], weights)
+    mean = sum(weight * stcs[i].data for weight, i in zip(weights, kept, strict=True))
+    mixed = replace(uncertainty, view=View.of(average), sources=None)
+    flat = np.reshape(mean, (-1, len(best.times)))
+    return make_estimate(flat, space, best.tmin, best.tstep, mixed, best._fit)

@@ -1,0 +1,46 @@
+"""Read a saved estimate."""
+
+import mne
+
+from .. import storage
+from ..adapters.space import Space
+from ..calibration.record import RECORDS as CALIBRATION_RECORDS
+from ..core.combined import GroupMean, ModelAverage, View
+from ..core.components import SourceCovariance
+from ..core.mixture import PatchMixture
+from ..core.posterior import Background, Posterior, Timeline
+from ..core.sources import Source
+from ..core.temporal import TemporalCovariance
+from .base import UncertainEstimate, h5_name
+from .classes import CLASSES
+from .fit import Fit
+from .uncertainty import Uncertainty
+
+# The names and fields of these classes are the file format. Changing one needs a migration.
+_RECORDS = (
+    *CALIBRATION_RECORDS,
+    *(Background, Fit, GroupMean, ModelAverage, PatchMixture, Posterior, Source),
+    *(SourceCovariance, Space, TemporalCovariance, Timeline, Uncertainty, View),
+)
+
+
+def read_source_estimate(fname: storage.PathLike) -> UncertainEstimate:
+    """Read an estimate with its intervals, regions, label courses and report.
+
+    Parameters
+    ----------
+    fname : path-like
+        The name that was given to ``stc.save``.
+
+    Returns
+    -------
+    source estimate
+        Of the class that was saved. It needs no forward model and runs no simulation.
+    """
+    path = h5_name(fname)
+    content = storage.read(path, "source estimate", _RECORDS)
+    plain = mne.read_source_estimate(path)
+    cls = next(cls for cls in CLASSES.values() if type(plain) is cls.plain_class)
+    estimate = cls(plain.data, plain.vertices, plain.tmin, plain.tstep, plain.subject)
+    estimate._fit = content["fit"]
+    return estimate._attach(content["state"])

@@ -1,0 +1,150 @@
+"""Credible regions: where each source's centre lies."""
+
+from dataclasses import dataclass, field
+
+import mne
+import numpy as np
+
+from ..adapters.space import Space
+from ..core.geometry import unit
+from ..core.posterior import Posterior
+from ..core.sources import net_moment
+from ..core.widths import REGION_BLUR, z_of
+from .uncertainty import Uncertainty
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """The locations that hold one source's centre with probability ``level``, if it exists.
+
+    Attributes
+    ----------
+    probability : float
+        That the source exists.
+    level : float
+        The region's credibility.
+    peak : tuple of int
+        The index of the source space (0 left, 1 right) and the vertex of the likeliest centre.
+    peak_position : ndarray, shape (3,)
+        That vertex in the MRI frame, in metres.
+    radius : float
+        The region's size: the largest distance of its locations from their mean, in metres.
+    extent : float
+        The source's own estimated radius, in metres.
+    snr : float
+        The norm of its signal over the window, in standard deviations of the noise.
+    orientation : ndarray, shape (3,)
+        The main direction of its net dipole moment, in the head frame.
+    time_course : ndarray, shape (n_times,)
+        The moment along that direction, in A·m.
+    times : ndarray, shape (n_times,)
+        In seconds.
+    """
+
+    probability: float
+    level: float
+    peak: tuple[int, int]
+    peak_position: np.ndarray
+    radius: float
+    extent: float
+    snr: float
+    orientation: np.ndarray
+    time_course: np.ndarray
+    times: np.ndarray
+    _space: Space = field(repr=False)
+
+    @property
+    def vertices(self) -> list[np.ndarray]:
+        """The region's vertex numbers, one array a source space as in ``stc.vertices``."""
+        return self._space.vertices
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Its locations in the MRI frame, in metres, shape (size, 3)."""
+        assert self._space.positions is not None
+        return self._space.positions
+
+    @property
+    def size(self) -> int:
+        """The number of its locations."""
+        return len(self._space)
+
+    def to_label(self, name: str | None = None) -> mne.Label | mne.BiHemiLabel:
+        """Return the region as a label of source vertices; ``label.fill(src)`` closes the gaps.
+
+        Parameters
+        ----------
+        name : str, optional
+            The label's name.
+
+        Returns
+        -------
+        mne.Label or mne.BiHemiLabel
+            The latter if the region spans both hemispheres. In a mixed source space, the
+            cortical part only. In a volume, the vertices are grid indices, as in MNE's
+            volume labels.
+        """
+        space, name = self._space, name or f"{self.level:.0%} credible region"
+        by_space = np.split(self.positions, space.starts[1:-1])
+        if space.n_surfaces:
+            parts = list(zip(("lh", "rh"), space.vertices, by_space, strict=False))
+        else:
+            vertices, first = np.unique(np.concatenate(space.vertices), return_index=True)
+            parts = [("lh" if self.peak_position[0] < 0 else "rh", vertices, self.positions[first])]
+        labels = [
+            mne.Label(vertices, positions, hemi=hemi, name=name, subject=space.subject)
+            for hemi, vertices, positions in parts
+            if len(vertices)
+        ]
+        if not labels:
+            raise ValueError("This region has no cortical vertex; use region.vertices.")
+        return labels[0] if len(labels) == 1 else mne.BiHemiLabel(*labels, name=name)
+
+    def __repr__(self) -> str:
+        """Show where the region is and how large."""
+        place = ", ".join(f"{1e3 * x:.0f}" for x in self.peak_position)
+        return (
+            f"<Region | probability {self.probability:.2f}, peak at ({place}) mm, "
+            f"{self.level:.0%} within {self.size} locations, radius {1e3 * self.radius:.1f} mm>"
+        )
+
+
+def credible_regions(
+    uncertainty: Uncertainty, times: np.ndarray, level: float, calibrated: bool
+) -> list[Region]:
+    """Return one region for each source of a focal fit, strongest first."""
+    nominal, view, space = z_of(level), uncertainty.view, uncertainty.origin
+    if uncertainty.sources is None or not isinstance(view.base, Posterior):
+        raise ValueError(
+            'Regions need one fit with a focal prior: pass priors=None, or add "focal" to them.'
+        )
+    if view.rows is not None:
+        raise ValueError("Ask for regions before morph or in_label; region.to_label() morphs.")
+    patches, regions = view.base.patches, []
+    for source in uncertainty.sources:
+        assert patches is not None and space.positions is not None and space.normals is not None
+        calibration = uncertainty.calibration() if calibrated else None
+        z = source.least_z(space.positions, REGION_BLUR if calibration else 0.0)
+        width = calibration.maps.region_z(level, source.snr) if calibration else nominal
+        inside = space.subset(np.flatnonzero(z <= width))
+        points, peak = space.positions[z <= width], int(z.argmin())
+        part = int(np.searchsorted(space.starts, peak, side="right")) - 1
+        moment = net_moment(source, patches, view.base.timeline.data)
+        direction = unit(np.linalg.eigh(moment @ moment.T)[1][:, -1])
+        direction *= np.copysign(1, direction @ space.normals[peak])
+        regions.append(
+            Region(
+                source.probability,
+                level,
+                (part, int(np.concatenate(space.vertices)[peak])),
+                space.positions[peak],
+                float(np.linalg.norm(points - points.mean(axis=0), axis=1).max()),
+                source.extent,
+                source.snr,
+                direction,
+                view.factor * direction @ moment[:, view.times],
+                times,
+                inside,
+            )
+        )
+    return regions

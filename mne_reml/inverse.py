@@ -1,0 +1,166 @@
+"""The entry points."""
+
+from typing import Any
+
+import mne
+
+from .adapters.evoked import check_evoked, time_window
+from .adapters.forward import Loose
+from .adapters.noise import NoisePriors
+from .adapters.sensors import Rank
+from .model import CalibrationChoice, InverseModel, RandomState, Verbose
+from .parallel import one_thread
+from .priors.resolve import Priors, resolve_priors
+from .simulation.fields import ForwardError
+from .workspace import Workspace
+
+
+def make_inverse_model(
+    info: mne.Info,
+    fwd: mne.Forward,
+    priors: Priors = None,
+    *,
+    noise_cov: mne.Covariance | None = None,
+    noise_priors: NoisePriors = None,
+    loose: Loose = "auto",
+    depth: float | None = 0.8,
+    pick_ori: str = "auto",
+    rank: Rank = None,
+    calibration: CalibrationChoice = "auto",
+    forward_error: ForwardError | None = None,
+    random_state: RandomState = 0,
+    n_jobs: int | None = None,
+    verbose: Verbose = None,
+) -> InverseModel:
+    """Do the work that does not depend on the data, once.
+
+    Parameters
+    ----------
+    info : mne.Info
+        Of the recordings. Its bad channels and projectors are honoured.
+    fwd : mne.Forward
+        The forward model.
+    priors : list, optional
+        As in :func:`apply_inverse`.
+    noise_cov, noise_priors, loose, depth, pick_ori, rank
+        As in :func:`apply_inverse`.
+    calibration, forward_error, random_state, n_jobs, verbose
+        As in :func:`apply_inverse`.
+
+    Returns
+    -------
+    InverseModel
+        Its ``apply(evoked)`` gives what :func:`apply_inverse` gives.
+    """
+    resolved = resolve_priors(priors)
+    with mne.use_log_level(verbose), one_thread():
+        workspace = Workspace(
+            info,
+            fwd,
+            noise_cov=noise_cov,
+            noise_priors=noise_priors,
+            loose=loose,
+            depth=depth,
+            pick_ori=pick_ori,
+            rank=rank,
+        )
+        return InverseModel(
+            workspace,
+            resolved,
+            calibration=calibration,
+            forward_error=forward_error,
+            random_state=random_state,
+            n_jobs=n_jobs,
+        )
+
+
+def apply_inverse(
+    evoked: mne.Evoked,
+    fwd: mne.Forward,
+    priors: Priors = None,
+    *,
+    noise_cov: mne.Covariance | None = None,
+    noise_priors: NoisePriors = None,
+    loose: Loose = "auto",
+    depth: float | None = 0.8,
+    pick_ori: str = "auto",
+    rank: Rank = None,
+    tmin: float | None = None,
+    tmax: float | None = None,
+    calibration: CalibrationChoice = "auto",
+    forward_error: ForwardError | None = None,
+    random_state: RandomState = 0,
+    n_jobs: int | None = None,
+    verbose: Verbose = None,
+) -> Any:
+    """Estimate the sources of an evoked response, and how sure that estimate is.
+
+    No input is modified.
+
+    Parameters
+    ----------
+    evoked : mne.Evoked
+        MEG, EEG in any common reference, or both. Its baseline, or else its samples up to
+        time zero, show how the noise is correlated in time.
+    fwd : mne.Forward
+        On a surface, volume, discrete or mixed source space.
+    priors : list, optional
+        Instances from :mod:`mne_reml.priors`; the names ``"identity"``, ``"smoothness"``,
+        ``"prelocalization"``, ``"beamformer"`` and ``"focal"``; or labels, each of which means
+        ``Location(label)``. A list is used as given. None is ``["focal", "identity"]``.
+    noise_cov : mne.Covariance, optional
+        Of single trials; it is divided by ``evoked.nave``, and its scale is learned for each
+        sensor type. Without one, the baseline and ReML supply the noise.
+    noise_priors : list or dict, optional
+        Further noise components, each with a learned weight: covariances such as an empty
+        room's, ``"white"``, and ``"covariance_error"`` for the error of an estimated
+        covariance. None is those last two. A dict names its covariances.
+    loose : float, dict or "auto"
+        Tangential over normal variance. ``"auto"`` is 0.2 on a surface, 1 in a volume and 0
+        for a fixed forward. A dict has the keys ``"surface"``, ``"volume"`` and ``"discrete"``.
+    depth : float or None
+        The exponent of MNE's depth weighting, for the distributed priors.
+    pick_ori : {"auto", "normal", "vector"}
+        ``"auto"`` gives the signed normal component on a surface, and three components in
+        the head frame elsewhere.
+    rank : None, "info", "full" or dict
+        By default the covariance's own rank, capped by the SSS record. ``"full"`` ignores
+        that record; a dict such as ``{"meg": 64}`` lowers the rank.
+    tmin, tmax : float, optional
+        The window to fit and return, in seconds.
+    calibration : "auto", None, Calibration or path-like
+        ``"auto"`` simulates sources like those in the data when an interval is first asked
+        for. None leaves intervals raw. See also :func:`calibrate`.
+    forward_error : ForwardError, optional
+        The error that ``"auto"`` allows for. By default 2.5 mm, 1° and 5%.
+    random_state : int, generator or None
+        Seeds the focal sampler and the calibration.
+    n_jobs : int, optional
+        Workers for the calibration. The result does not depend on it.
+    verbose : bool, str or int, optional
+        As in MNE.
+
+    Returns
+    -------
+    source estimate
+        A subclass of MNE's, holding the posterior mean in A·m. See :class:`SourceEstimate`.
+    """
+    check_evoked(evoked)
+    time_window(evoked.times, evoked.info["sfreq"], tmin, tmax)
+    model = make_inverse_model(
+        evoked.info,
+        fwd,
+        priors,
+        noise_cov=noise_cov,
+        noise_priors=noise_priors,
+        loose=loose,
+        depth=depth,
+        pick_ori=pick_ori,
+        rank=rank,
+        calibration=calibration,
+        forward_error=forward_error,
+        random_state=random_state,
+        n_jobs=n_jobs,
+        verbose=verbose,
+    )
+    return model.apply(evoked, tmin=tmin, tmax=tmax, verbose=verbose)

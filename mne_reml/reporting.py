@@ -1,0 +1,96 @@
+"""Summarise an inference as a :class:`Fit`."""
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from .adapters.sensors import Sensors
+from .core.components import ComponentStack
+from .core.inference import Epoch, Inference, noise_level
+from .core.lazy import Lazy
+from .core.posterior import Posterior
+from .core.solver import Solver
+from .estimate.fit import Fit, SensorFit
+
+
+def report_fits(
+    solver: Solver,
+    inference: Inference,
+    epochs: list[Epoch],
+    hint_names: list[str],
+    evidence: Lazy[tuple[float, float, float]],
+    sensors: Sensors,
+    sfreq: float,
+    tmin: float,
+) -> list[Fit]:
+    """Return one report for each epoch. They differ only in the sensor fit."""
+    solution, level = inference.solution, noise_level(epochs)
+    n_modes = len(solution.whitener)
+    stack = ComponentStack(list(solver.components.values()), n_modes)
+    powers = dict(zip(solver.components, stack.traces(np.eye(n_modes)), strict=True))
+    powers = {name: float(power * solution.weights[name]) for name, power in powers.items()}
+    units = {name: level if name in solver.noise else 1.0 for name in powers}
+    weights = {name: solution.weights[name] / unit for name, unit in units.items()}
+    errors = {name: solution.errors[name] / unit for name, unit in units.items()}
+    signal, n_sources, trust = solution.background_power + solution.patch_power, None, {}
+    if solution.focal is not None and solution.focal.draws is not None:
+        # A background that is not activity stays in the covariance, as model error.
+        demoted = [name for name in solver.sources if name not in solution.active]
+        powers["model error"] = sum(powers[name] for name in demoted)
+        weights["model error"] = powers["model error"] / (n_modes * level)
+        for name in demoted:
+            weights[name] = powers[name] = 0.0
+        weights["focal"] = _patch_variance(inference.posteriors)
+        powers["focal"] = solution.patch_power
+        present = sum(source.parts.any(axis=1) for source in inference.sources)
+        counts = np.bincount(np.atleast_1d(present), minlength=solver.settings.max_sources + 1)
+        n_sources = counts / counts.sum()
+        trust = dict(zip(hint_names, solution.focal.draws.trust.tolist(), strict=True))
+    total, fits = sum(powers.values()), []
+    for epoch, posterior in zip(epochs, inference.posteriors, strict=True):
+        predicted = _predicted(inference, posterior)
+        unexplained = np.sum((epoch.data - predicted) ** 2) / np.sum(epoch.data**2)
+        fields = sensors.colorer @ epoch.data, sensors.colorer @ predicted
+        fits.append(
+            Fit(
+                weights,
+                errors,
+                {name: power / total for name, power in powers.items()},
+                inference.converged,
+                float(1 - unexplained),
+                n_sources,
+                trust,
+                sum(len(each.noise.kept) for each in epochs),
+                n_modes,
+                float(epoch.nave),
+                (total - signal) / signal if signal else np.inf,
+                evidence,
+                SensorFit(sensors.info, sfreq, tmin, epoch.nave, *fields),
+            )
+        )
+    return fits
+
+
+def _patch_variance(posteriors: list[Posterior]) -> float:
+    """Return the mean square over time of the patches' net moments, summed, in (A·m)²."""
+    patches = posteriors[0].patches
+    if patches is None:
+        return 0.0
+    data = np.hstack([posterior.timeline.data[: patches.n_modes] for posterior in posteriors])
+    subset = slice(None, None, max(1, len(patches.members) // 32))
+    members, kernels = patches.members[subset], patches.conditional[0][subset]
+    kernels = patches.moments[members].swapaxes(2, 3) @ kernels.reshape(
+        *members.shape, -1, len(data)
+    )
+    return float(np.sum(kernels @ (data @ data.T) * kernels) / (len(members) * data.shape[1]))
+
+
+def _predicted(inference: Inference, posterior: Posterior) -> np.ndarray:
+    """Return the field of the posterior mean in the sensor modes, shape (n_modes, n_times)."""
+    solution, data = inference.solution, posterior.timeline.data
+    patch_field = posterior.patch_field(data)
+    predicted = solve_triangular(solution.whitener, patch_field, check_finite=False)
+    if solution.active:
+        stack = ComponentStack([source.sensor for source in solution.active.values()], len(data))
+        covariance = stack.combine(np.array([solution.weights[name] for name in solution.active]))
+        predicted += covariance @ (solution.whitener.T @ (data - patch_field))
+    return predicted

@@ -1,0 +1,156 @@
+"""The sources and errors that automatic calibration is relative to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from ..adapters.forward import Anatomy
+from ..core.leadfield import LeadField, SourceComponent
+from .currents import Patch, PatchSampler, draw_distributed, draw_waveform
+from .fields import FieldInterpolator, ForwardError, Misplacement
+
+N_SOURCES = (1, 4)
+RADII = (0.003, 0.02)  # m; log-uniform
+SNRS = (12.0, 400.0)  # of the strongest source over all samples; log-uniform
+_WEAKEST = 0.2  # amplitude at the sensors, beside the strongest
+_SYNCHRONOUS = 0.25  # share of cases whose sources have nearly one waveform
+_LEAST_GAP = 0.02  # m; nearer patches are one source
+
+
+@dataclass(frozen=True)
+class Case:
+    """One simulation in whitened sensor modes.
+
+    Attributes
+    ----------
+    data : ndarray, shape (n_modes, n_times)
+        With noise that is independent over time.
+    truth : ndarray, shape (n_outputs, n_times)
+        The currents as an estimate would report them.
+    centres : ndarray of int, shape (n_sources,)
+        The location nearest to each patch's centre.
+    """
+
+    data: np.ndarray
+    truth: np.ndarray
+    centres: np.ndarray
+
+
+class Population:
+    """Patches, distributed activity or both, seen through a wrong forward model.
+
+    Parameters
+    ----------
+    lead, anatomy
+        The user's own.
+    kind : {"focal", "distributed", "both"}
+        What is active.
+    n_times : int
+        The number of independent samples.
+    background : sequence of (SourceComponent, float)
+        The distributed priors to draw from, with their shares of the power.
+    forward_error : ForwardError
+        Drawn anew for each case.
+    n_independent : float
+        The samples behind the covariance that whitened the data.
+    noise_root : ndarray, shape (n_modes, n_modes), optional
+        Colours the noise, if it is known not to be white.
+    """
+
+    def __init__(
+        self,
+        lead: LeadField,
+        anatomy: Anatomy,
+        kind: str,
+        n_times: int,
+        background: Sequence[tuple[SourceComponent, float]],
+        forward_error: ForwardError,
+        n_independent: float,
+        noise_root: np.ndarray | None = None,
+    ) -> None:
+        self.lead, self.kind, self.n_times, self.background = lead, kind, n_times, background
+        self.forward_error, self._noise_root = forward_error, noise_root
+        # Near the number of modes the estimate would be useless, which the data would show.
+        self._n_independent = max(n_independent, 2.0 * lead.gain.shape[2])
+        self._fields = FieldInterpolator(lead.gain, lead.positions, anatomy.is_free)
+        if kind != "distributed":
+            self._patches = PatchSampler(anatomy, self._fields, lead.normals, lead.loose)
+
+    def draw(self, rng: np.random.Generator, quantile: float) -> Case:
+        """Draw a case whose SNR lies at a quantile of the range."""
+        lead, error = self.lead, self.forward_error.draw(rng)
+        snr = SNRS[0] * (SNRS[1] / SNRS[0]) ** quantile
+        field = np.zeros((lead.gain.shape[2], self.n_times))
+        truth = np.zeros((lead.readout.shape[0] * lead.readout.shape[1], self.n_times))
+        centres = np.zeros(0, int)
+        if self.kind != "distributed":
+            field, truth, centres = self._focal(snr, error, rng)
+        if self.kind != "focal":
+            share = rng.uniform(0.15, 0.85)
+            energy = snr**2 * share / (1 - share) if self.kind == "both" else (3 * snr) ** 2
+            currents = sum(
+                np.sqrt(part / source.power)
+                * draw_distributed(source.covariance, lead.axes, self.n_times, rng)
+                for source, part in self.background
+            )
+            envelope = draw_waveform(self.n_times, rng) ** 2 if rng.random() < 0.3 else 1.0
+            envelope = np.broadcast_to(envelope, self.n_times)
+            currents = currents * np.sqrt(energy * envelope / envelope.sum())
+            field += self._fields.of_locations(currents, error)
+            truth += (lead.readout @ currents).reshape(truth.shape)
+        return Case(field + self.noise(self.n_times, rng), truth, centres)
+
+    def noise(self, n_times: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw noise (n_modes, n_times) as an estimated covariance would whiten it."""
+        n_modes, count = self.lead.gain.shape[2], self._n_independent
+        noise = rng.standard_normal((n_modes, n_times))
+        if self._noise_root is not None:
+            return self._noise_root @ noise
+        if np.isinf(count):
+            return noise
+        # Bartlett's factor of the estimate. The modes follow the whitened lead field, so
+        # the first ones are regressed on all others.
+        factor = np.triu(rng.standard_normal((n_modes, n_modes)), 1)
+        np.fill_diagonal(factor, np.sqrt(rng.chisquare(count - np.arange(n_modes)[::-1])))
+        return np.sqrt(count) * solve_triangular(factor, noise, check_finite=False)
+
+    def _focal(
+        self, snr: float, error: Misplacement, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        lead, shared = self.lead, draw_waveform(self.n_times, rng)
+        synchrony = 3.0 * (rng.random() < _SYNCHRONOUS)
+        patches: list[Patch] = []
+        fields, courses = [], []
+        for _ in range(rng.integers(N_SOURCES[0], N_SOURCES[1] + 1)):
+            patch, field = self._visible_patch(error, rng)
+            if any(np.linalg.norm(patch.centre - other.centre) < _LEAST_GAP for other in patches):
+                continue
+            wave = draw_waveform(self.n_times, rng) + synchrony * shared
+            strength = snr * _WEAKEST ** rng.random() if patches else snr
+            patches.append(patch)
+            fields.append(field)
+            courses.append(wave * strength / (np.linalg.norm(wave) * np.linalg.norm(field)))
+        outputs = [lead.readout @ p.on_locations(len(lead.gain))[:, :, None] for p in patches]
+        truth = np.reshape(outputs, (len(patches), -1)).T @ courses
+        centres = self._fields.tree.query([patch.centre for patch in patches])[1]
+        return np.transpose(fields) @ courses, truth, centres
+
+    def _visible_patch(
+        self, error: Misplacement, rng: np.random.Generator
+    ) -> tuple[Patch, np.ndarray]:
+        """Draw a patch with odds that follow its visibility, as among sources that are found."""
+        lead = self.lead
+        locations = rng.integers(len(lead.gain), size=32)
+        gain = lead.gain[locations]
+        normal = np.sum((lead.normals[locations, None] @ gain) ** 2, axis=(1, 2))
+        free = lead.loose[locations] == 1
+        odds = np.sqrt(np.where(free, np.sum(gain**2, axis=(1, 2)) / 3, normal))
+        for _ in range(100):
+            location = rng.choice(locations, p=odds / odds.sum())
+            patch = self._patches.draw(location, np.exp(rng.uniform(*np.log(RADII))), rng)
+            field = self._fields.of_points(patch.points, patch.currents, error)
+            if np.linalg.norm(field) > 0.1 * np.median(odds):  # not all cancelled
+                break
+        return patch, field

@@ -1,0 +1,78 @@
+"""Small heads and responses that the tests share."""
+
+import os
+from pathlib import Path
+
+import mne
+import numpy as np
+import pytest
+
+from mne_reml.datasets import template_head
+
+os.environ.setdefault("MPLBACKEND", "Agg")
+mne.set_log_level("WARNING")
+
+REAL_DATA = Path(
+    os.environ.get("MNE_REML_TEST_DATA", Path(__file__).parents[2] / "shared" / "data")
+)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not (REAL_DATA / "sample").is_dir():
+        pytest.skip("the real recordings are absent; MNE_REML_TEST_DATA names their folder")
+    return REAL_DATA
+
+
+@pytest.fixture(scope="session")
+def make_head(tmp_path_factory):
+    """Return template_head with a cache. Copy a head's parts before changing them."""
+    folder, heads = tmp_path_factory.getbasetemp() / "template-subjects", {}
+
+    def make(sensors="biosemi64", spacing="ico3"):
+        if (sensors, spacing) not in heads:
+            heads[sensors, spacing] = template_head(sensors, spacing, subjects_dir=folder)
+        return heads[sensors, spacing]
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def eeg(make_head):
+    return make_head("biosemi64")
+
+
+@pytest.fixture(scope="session")
+def meg(make_head):
+    return make_head("ctf151")
+
+
+@pytest.fixture(scope="session")
+def respond():
+    """Return a function that records dipoles at the locations nearest to points in mm.
+
+    It uses MNE alone, and returns the Evoked and the true currents (n_locations, n_times).
+    """
+
+    def respond(head, points_mm=((-45, -20, 45),), *, snr=25.0, nave=40, seed=0, n_times=60):
+        rng = np.random.default_rng(seed)
+        times = (np.arange(n_times) - n_times // 3) / head.info["sfreq"]
+        fwd = head.fwd
+        if fwd["src"].kind == "surface":
+            gain = mne.convert_forward_solution(fwd, force_fixed=True)["sol"]["data"]
+        else:
+            gain = fwd["sol"]["data"][:, 1::3]
+        gain = gain[[fwd["sol"]["row_names"].index(name) for name in head.info.ch_names]]
+        to_mri = mne.transforms.invert_transform(fwd["mri_head_t"])
+        positions = 1e3 * mne.transforms.apply_trans(to_mri, fwd["source_rr"])
+        whitener = mne.cov.compute_whitener(head.noise_cov, head.info, pca=True)[0]
+        currents = np.zeros((gain.shape[1], n_times))
+        for k, point in enumerate(points_mm):
+            at = np.linalg.norm(positions - point, axis=1).argmin()
+            wave = np.exp(-0.5 * ((times - times[-1] * (0.35 + 0.2 * k)) / (times[-1] / 10)) ** 2)
+            currents[at] = wave * snr / np.sqrt(nave) / np.linalg.norm(whitener @ gain[:, at])
+        noise = np.linalg.cholesky(head.noise_cov.data) @ rng.standard_normal((len(gain), n_times))
+        data = gain @ currents + noise / np.sqrt(nave)
+        return mne.EvokedArray(data, head.info, tmin=times[0], nave=nave), currents
+
+    return respond
