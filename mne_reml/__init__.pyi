@@ -2,11 +2,17 @@ from . import datasets as datasets
 from . import metrics as metrics
 from . import priors as priors
 from . import simulation as simulation
+from .calibrating import calibrate as calibrate
 from .calibration.record import Calibration as Calibration
 from .calibration.record import Coverage as Coverage
 from .calibration.record import read_calibration as read_calibration
+from .comparison import ModelSet as ModelSet
+from .comparison import compare_group as compare_group
+from .comparison import compare_priors as compare_priors
+from .comparison import compare_windows as compare_windows
+from .comparison import make_model_set as make_model_set
 from .core.components import LowRank as LowRank
-from .core.random_effects import compare_group as compare_group
+from .core.lcurve import LCurve as LCurve
 from .core.reml import ReMLFit as ReMLFit
 from .core.reml import fit_reml as fit_reml
 from .estimate.classes import MixedVectorSourceEstimate as MixedVectorSourceEstimate
@@ -21,7 +27,12 @@ from .estimate.reading import read_source_estimate as read_source_estimate
 from .estimate.regions import Region as Region
 from .inverse import apply_inverse as apply_inverse
 from .inverse import make_inverse_model as make_inverse_model
+from .lcurve import apply_lcurve as apply_lcurve
 from .model import InverseModel as InverseModel
+from .priors.models import every_subset as every_subset
+from .priors.models import leave_one_out as leave_one_out
 from .simulation.fields import ForwardError as ForwardError
+from .tables import Comparison as Comparison
+from .tables import WindowComparison as WindowComparison
 
 __version__: str
