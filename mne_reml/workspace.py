@@ -1,7 +1,9 @@
 """Everything that models of one subject and sensor array can share."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Generic, TypeVar
 
 import mne
 import numpy as np
@@ -26,9 +28,13 @@ from .core.limits import check_limit
 from .core.patches import Dictionary
 from .core.solver import Solver
 from .priors import Context, Focal, Prior
-from .priors.resolve import hint_maps, prior_covariances, unique_name
+from .priors.resolve import hint_maps, prior_covariances, prior_support, unique_name
 
+T = TypeVar("T")
 Components = dict[str, SourceComponent]
+
+# Priors derived from data are kept for one recording and its two halves.
+_RECENT_SAMPLES = 3
 
 
 class Workspace:
@@ -65,7 +71,8 @@ class Workspace:
         self._noise = dict(self._scales)
         for name, component in further_noise(self.sensors, named_noise).items():
             self._noise[unique_name(name, self._noise)] = component
-        self._components: dict[Prior, Components] = {}
+        self._lasting = _Shelf(self.context)
+        self._recent: list[_Shelf] = []
         self._dictionaries: dict[Focal, tuple[Dictionary, list[str]]] = {}
 
     def prepare(self, priors: Sequence[Prior | Focal]) -> None:
@@ -78,19 +85,8 @@ class Workspace:
 
     def components(self, prior: Prior, samples: np.ndarray | None = None) -> Components:
         """Return a distributed prior's components; ``samples`` (n_modes, N) if it uses data."""
-        if prior in self._components:
-            return self._components[prior]
-        context = replace(self.context, samples=samples if prior.uses_data else None)
-        components = {
-            name: SourceComponent(covariance, self.lead)
-            for name, covariance in prior_covariances(prior, context).items()
-        }
-        for name, component in components.items():
-            if not component.power > 1e-20 * self.lead.spectrum.sum():
-                raise ValueError(f"The sensors see none of the sources of prior {name!r}.")
-        if not prior.uses_data:
-            self._components[prior] = components
-        return components
+        shelf = self._shelf(samples if prior.uses_data else None)
+        return shelf.components.get(prior, lambda: self._project(prior, shelf.context))
 
     def dictionary(self, focal: Focal) -> tuple[Dictionary, list[str]]:
         """Return a focal prior's candidates, and the names of its hints."""
@@ -120,11 +116,12 @@ class Workspace:
                 continue
             for name, component in self.components(prior, samples).items():
                 sources[unique_name(name, {*noise, *sources, Focal.name})] = component
-            mask = prior.support(replace(self.context, samples=samples))
+            shelf = self._shelf(samples if prior.uses_data else None)
+            mask = shelf.supports.get(prior, partial(prior_support, prior, shelf.context))
             masks += [] if mask is None else [mask]
         check_limit("components", len(noise) + len(sources))
         if masks:
-            sources = self._confined(sources, np.all(masks, axis=0))
+            sources = self._confined(sources, np.all(masks, axis=0), self._shelf(samples))
         return replace(solver, sources=sources)
 
     def read(self, evoked: mne.Evoked, tmin: float | None, tmax: float | None) -> Recording:
@@ -140,17 +137,68 @@ class Workspace:
             data, evoked.times, sfreq, evoked.baseline, evoked.nave, window, not self.has_covariance
         )
 
-    def _confined(self, sources: Components, mask: np.ndarray) -> Components:
+    def _shelf(self, samples: np.ndarray | None) -> "_Shelf":
+        """Return what has been built from these samples, or from none."""
+        if samples is None:
+            return self._lasting
+        for shelf in self._recent:
+            if np.array_equal(shelf.context.samples, samples):  # type: ignore[arg-type]
+                return shelf
+        # A read-only copy, so that neither the caller nor a prior can alter the key.
+        frozen = samples.copy()
+        frozen.flags.writeable = False
+        shelf = _Shelf(replace(self.context, samples=frozen))
+        self._recent = [shelf, *self._recent][:_RECENT_SAMPLES]
+        return shelf
+
+    def _project(self, prior: Prior, context: Context) -> Components:
+        components = {
+            name: SourceComponent(covariance, self.lead)
+            for name, covariance in prior_covariances(prior, context).items()
+        }
+        for name, component in components.items():
+            if not component.power > 1e-20 * self.lead.spectrum.sum():
+                raise ValueError(f"The sensors see none of the sources of prior {name!r}.")
+        return components
+
+    def _confined(self, sources: Components, mask: np.ndarray, shelf: "_Shelf") -> Components:
         """Zero the variance outside a mask; a component wholly outside it is left out."""
-        keep, confined = sparse.diags_array(mask.astype(float)).tocsr(), {}
-        for name, source in sources.items():
-            whole = source.covariance
+
+        def confine(whole: SourceCovariance) -> SourceComponent | None:
+            keep = sparse.diags_array(mask.astype(float)).tocsr()
             matrix = keep @ whole.matrix if whole.factored else keep @ whole.matrix @ keep
-            if matrix.nnz:
-                confined[name] = SourceComponent(
-                    SourceCovariance(matrix, whole.factored), self.lead
-                )
-        return confined
+            if not matrix.nnz:
+                return None
+            return SourceComponent(SourceCovariance(matrix, whole.factored), self.lead)
+
+        built = shelf.confined.setdefault(mask.tobytes(), _Memo())
+        parts = {n: built.get(s, partial(confine, s.covariance)) for n, s in sources.items()}
+        return {name: part for name, part in parts.items() if part is not None}
+
+
+class _Memo(Generic[T]):
+    """Values by the identity of their key: a user's prior, say a dataclass, may not hash."""
+
+    def __init__(self) -> None:
+        self._pairs: list[tuple[object, T]] = []
+
+    def get(self, key: object, build: Callable[[], T]) -> T:
+        for known, value in self._pairs:
+            if known is key:
+                return value
+        value = build()
+        self._pairs.append((key, value))
+        return value
+
+
+@dataclass
+class _Shelf:
+    """What the priors have built from one context."""
+
+    context: Context
+    components: _Memo[Components] = field(default_factory=_Memo)
+    supports: _Memo[np.ndarray | None] = field(default_factory=_Memo)
+    confined: dict[bytes, _Memo[SourceComponent | None]] = field(default_factory=dict)
 
 
 def _check_type(value: object, expected: type, name: str) -> None:

@@ -3,6 +3,7 @@
 from ..core.components import LowRank
 from .base import Context, Prior
 from .beamformer import Beamformer
+from .fmri import FMRI
 from .focal import Focal
 from .identity import Identity
 from .location import Location
@@ -10,6 +11,7 @@ from .prelocalization import Prelocalization
 from .smoothness import Smoothness
 
 __all__ = [
+    "FMRI",
     "Beamformer",
     "Context",
     "Focal",

@@ -60,14 +60,14 @@ def _resolve(prior: Any) -> Prior | Focal:
         return Location(prior)
     if not isinstance(prior, Prior | Focal):
         raise TypeError(
-            f"A prior is a name, an mne.Label or an instance such as Smoothness(), got {prior!r:.80}."
-            " Wrap a mask or map in Location(...)."
+            "A prior is a name, an mne.Label or an instance such as Smoothness(), got "
+            f"{prior!r:.80}. Wrap a mask or map in Location(...)."
         )
     return prior
 
 
 def unique_name(name: str, taken: Container[str]) -> str:
-    """Number a name if it is taken."""
+    """Append a number to a name that is taken."""
     candidate, number = name, 1
     while candidate in taken:
         number += 1
@@ -84,6 +84,20 @@ def prior_covariances(prior: Prior, context: Context) -> dict[str, SourceCovaria
         named = {prior.name: given}
     check_limit("components", len(named))
     return {name: _checked(value, name, len(context.space)) for name, value in named.items()}
+
+
+def prior_support(prior: Prior, context: Context) -> np.ndarray | None:
+    """Return the checked mask (n_locations,) to which a prior confines its model, if any."""
+    given = prior.support(context)
+    if given is None:
+        return None
+    mask = np.asarray(given)
+    if mask.shape != (len(context.space),) or mask.dtype != bool or not mask.any():
+        raise ValueError(
+            f"The support of prior {prior.name!r} must be a boolean mask of shape "
+            f"({len(context.space)},) with a true value, got {mask.dtype} of shape {mask.shape}."
+        )
+    return mask
 
 
 def hint_maps(focal: Focal, context: Context) -> dict[str, np.ndarray]:
@@ -110,8 +124,10 @@ def _checked(given: Covariance, name: str, n_locations: int) -> SourceCovariance
     values = given.factor if isinstance(given, LowRank) else given
     shape = np.shape(values)
     valid = ((n_locations, *shape[-1:]),) if factored else ((n_locations,), (n_locations,) * 2)
-    if shape not in valid:
+    if shape not in valid or 0 in shape:
         raise refuse(f"it has shape {shape}, and the forward has {n_locations} locations")
+    if np.iscomplexobj(values):
+        raise refuse("it is complex")
     if len(shape) == 1:
         values = sparse.diags_array(np.asarray(values, float))
     matrix = sparse.csr_array(values, dtype=float)
