@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import binary_dilation
 
 from .core.solver import Solution, Solver
 from .parallel import one_thread, run_all
@@ -13,6 +14,7 @@ from .workspace import Workspace
 
 Model = Sequence[Prior | Focal]
 _WHOLE = -1  # in place of the number of a fold
+_RUN = 6  # cosines; longer runs would leave a slow response to one fold
 
 
 class Score(NamedTuple):
@@ -76,7 +78,7 @@ class Scorer:
 
     def _terms(self, priors: Model) -> list[_Term]:
         """Credit priors derived from some samples only with what they add on the others."""
-        plain = [prior for prior in priors if isinstance(prior, Focal) or not prior.uses_data]
+        plain = _without_derived(priors)
         terms = [_Term(1, plain, _WHOLE)]
         if len(plain) < len(priors) and self.samples.shape[1] > 1:
             for fold in (0, 1):
@@ -86,17 +88,27 @@ class Scorer:
     def _job(self, term: _Term) -> tuple[Solver, np.ndarray, float, int]:
         scored = source = self.samples
         if term.fold != _WHOLE:
-            halves = split_samples(self.samples)
-            scored, source = halves[term.fold], halves[1 - term.fold]
-        solver = self.workspace.solver(term.priors, source, self.baseline)
+            masks = fold_masks(self.samples.shape[1])[term.fold]
+            scored, source = (self.samples[:, mask] for mask in masks)
+        # Part of a noiseless simulation can be zero, and then there is nothing to derive from.
+        priors = term.priors if source.any() else _without_derived(term.priors)
+        solver = self.workspace.solver(priors, source, self.baseline)
         return solver, scored, self.level, self.seed
 
 
-def split_samples(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Deal the cosines of whitened samples (n_modes, N) into two independent halves."""
-    # A response that is symmetric in the window has only even cosines, so both halves get some.
-    first = np.isin(np.arange(samples.shape[1]) % 4, (0, 3))
-    return samples[:, first], samples[:, ~first]
+def fold_masks(n_samples: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return, for two folds, masks of the cosines to score and of those to derive priors from.
+
+    Activity that fills only part of the window correlates neighbouring cosines. So they are dealt
+    out in runs, and priors are not derived from those next to a scored run. Runs also give both
+    folds even cosines, which are all that a symmetric response has.
+    """
+    guarded = n_samples >= 2 * _RUN
+    run = _RUN if guarded else 2
+    first = (np.arange(n_samples) + run // 2) // run % 2 == 0
+    return [
+        (scored, ~(binary_dilation(scored) if guarded else scored)) for scored in (first, ~first)
+    ]
 
 
 def log_evidence(
@@ -114,14 +126,18 @@ def log_evidence(
     """
     with one_thread():
         fit = _score(workspace.solver(priors, samples, baseline), samples, solution, seed)
-        if all(isinstance(prior, Focal) or not prior.uses_data for prior in priors):
+        if len(_without_derived(priors)) == len(priors):
             return fit.evidence, fit.error, fit.likelihood
         (fair,) = Scorer(workspace, samples, baseline, level, seed).scores([priors], fair=True)
     return fair.value, fair.error, fit.likelihood
 
 
+def _without_derived(priors: Model) -> Model:
+    return [prior for prior in priors if isinstance(prior, Focal) or not prior.uses_data]
+
+
 def _fit(solver: Solver, samples: np.ndarray, level: float, seed: int) -> _Fit:
-    if not samples.any():  # half of a noiseless simulation
+    if not samples.any():
         return _Fit(0.0, 0.0, 0.0, True)
     solution = solver.solve(samples, np.random.default_rng(seed), level, draw=False)
     return _score(solver, samples, solution, seed)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import mne
 import numpy as np
@@ -12,7 +13,7 @@ from ..adapters.space import Space
 from ..core.components import LowRank
 from ..core.leadfield import LeadField
 
-Covariance = np.ndarray | sparse.sparray | LowRank
+Covariance: TypeAlias = np.ndarray | sparse.sparray | LowRank
 
 
 @dataclass(frozen=True, eq=False)

@@ -109,8 +109,7 @@ def _fingerprint(prior: Prior | Focal) -> Hashable:
     """Tell this package's priors apart by their options; a user's may have hidden state."""
     if not type(prior).__module__.startswith(f"{__package__}."):
         return id(prior)
-    options = vars(prior).items()
-    return type(prior), *((key, _option_key(value)) for key, value in options)
+    return type(prior).__name__, _option_key(list(vars(prior).items()))
 
 
 def _option_key(value: object) -> Hashable:

@@ -1,7 +1,7 @@
 """Check the ``priors`` argument, and what each prior returns."""
 
 from collections.abc import Container, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import mne
 import numpy as np
@@ -19,8 +19,8 @@ from .location import Location
 from .prelocalization import Prelocalization
 from .smoothness import Smoothness
 
-PriorLike = Prior | Focal | str | AnyLabel
-Priors = Sequence[PriorLike] | PriorLike | None
+PriorLike: TypeAlias = Prior | Focal | str | AnyLabel
+Priors: TypeAlias = Sequence[PriorLike] | PriorLike | None
 
 # Shared instances, so that models which name the same prior share what is built for it.
 NAMED: dict[str, Prior | Focal] = {
