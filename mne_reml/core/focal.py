@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from . import sampler
 from .patches import Dictionary
@@ -58,15 +58,15 @@ class Draws:
 class FocalProblem:
     """Patches in white noise, for whitened data of shape (m, n_columns).
 
-    ``whitener`` (m, m) maps the dictionary's fields to that space. ``n_samples`` is the
-    number of samples that the columns stand for, if they were compressed.
+    ``whitener``, upper triangular (m, m) or a number, maps the dictionary's fields to that
+    space. ``n_samples`` is the number of samples that the columns stand for, if they were compressed.
     """
 
     def __init__(
         self,
         dictionary: Dictionary,
         settings: FocalSettings,
-        whitener: np.ndarray,
+        whitener: np.ndarray | float,
         data: np.ndarray,
         n_samples: int | None = None,
     ) -> None:
@@ -74,23 +74,26 @@ class FocalProblem:
         n_samples = n_samples or data.shape[1]
         n_candidates, n_fields, n_modes = dictionary.fields.shape
         n_rows = settings.max_sources * n_fields
-        self._unit = (
-            np.abs(whitener).max() * np.abs(dictionary.fields[dictionary.searched, :, 0]).max()
-        )
+        matrix, self._unit = np.zeros((0, 0)), float(np.abs(whitener).max())
+        if np.ndim(whitener):
+            matrix = whitener / self._unit  # in float32's range
+        # Pages that no candidate reaches are never touched, and cost nothing.
         self.likelihood = sampler.Likelihood(
             np.ascontiguousarray(data.T, np.float32),
             n_samples,
             np.sqrt(ENERGIES / n_samples),
             dictionary.fields,
-            np.ascontiguousarray(whitener.T / self._unit, np.float32),  # in float32's range
-            np.empty_like(dictionary.fields),
-            np.zeros(n_candidates),
-            np.zeros((n_rows, n_modes), np.float32),
+            np.ascontiguousarray(matrix, np.float32),
+            np.zeros(n_candidates + 1, np.int32),
+            np.empty((n_candidates + 1, n_fields, n_modes), np.float32),
+            np.empty((n_candidates + 1, n_fields, n_fields + data.shape[1]), np.float32),
+            np.empty(n_candidates + 1),
+            np.zeros((settings.max_sources, 2), np.int64),
             np.zeros((n_rows, n_rows)),
             np.zeros((data.shape[1], n_rows)),
         )
         log_counts = np.log(_ODDS_OF_ONE_MORE) * np.arange(settings.max_sources + 1)
-        self.log_counts = log_counts - logsumexp(log_counts)
+        self.log_counts = log_counts - np.logaddexp.reduce(log_counts)
         # All hints together weigh as much as no hint.
         n_hints = len(dictionary.priors) - 1
         self._concentration = np.r_[1.0, np.full(n_hints, 1 / max(n_hints, 1))]
@@ -112,7 +115,7 @@ class FocalProblem:
                 break
             log_odds, level = self._scan(patches)
             # The scan is coarse, so a near miss may be a hit once it has settled.
-            if logsumexp(log_odds) < 0:
+            if np.logaddexp.reduce(log_odds) < 0:
                 break
             grown = np.vstack([patches, [self.dictionary.searched[log_odds.argmax()], level]])
             before, patches = len(patches), self._settle(moves, grown, rng)
@@ -144,8 +147,8 @@ class FocalProblem:
             np.where(used, np.searchsorted(candidates, patches[:, :, 0]), -1),
             np.where(used, model.deviations[patches[:, :, 1]], 0.0),
             candidates,
-            model.fields[candidates].astype(float),
-            model.norms[candidates] * self._unit,
+            model.fields[model.entries[candidates]].astype(float),
+            model.norms[model.entries[candidates]] * self._unit,
             np.mean([shares.mean(axis=0) for _, _, shares in runs], axis=0)[1:],
             stuck,
         )
@@ -170,9 +173,9 @@ class FocalProblem:
             scores = sampler.run(self.likelihood, moves, shares, start, betas[:-1], rng)[1]
             log_weights[i] = np.diff(betas) @ scores
         # With few effective runs, the jackknife shows an error that the delta method hides.
-        without = [logsumexp(np.delete(log_weights, i)) for i in range(n_runs)]
+        without = [np.logaddexp.reduce(np.delete(log_weights, i)) for i in range(n_runs)]
         error = np.std(without) * np.sqrt(n_runs - 1)
-        return float(logsumexp(log_weights) - np.log(n_runs)), float(error)
+        return float(np.logaddexp.reduce(log_weights) - np.log(n_runs)), float(error)
 
     def _run(
         self, moves: sampler.Moves, start: np.ndarray, betas: np.ndarray, rng: np.random.Generator
@@ -235,8 +238,8 @@ class FocalProblem:
             self.dictionary.priors,
             self._concentration,
             len(self.dictionary.extents),
-            self.dictionary.neighbours.indptr.astype(np.int64),
-            self.dictionary.neighbours.indices.astype(np.int64),
+            self.dictionary.neighbours.indptr.astype(np.int32, copy=False),
+            self.dictionary.neighbours.indices.astype(np.int32, copy=False),
             proposal,
             np.cumsum(proposal),
         )

@@ -14,19 +14,27 @@ from numba import njit
 
 _STEPS_PER_REFINEMENT = 12
 _MOVES_PER_SWEEP = 8
+# Nothing compiled this way allocates, and counting references to the arrays of the tuples
+# below would take as long as the arithmetic.
+_compiled = njit(cache=True, fastmath=True, error_model="numpy", _nrt=False)
 
 
 class Likelihood(NamedTuple):
-    """The data, the candidates and room to work in."""
+    """The data, the candidates and room to work in.
+
+    A fit visits few candidates, so each is whitened when it is first tried.
+    """
 
     data: np.ndarray  # (n_columns, m) float32, whitened
     n_samples: int  # that the columns stand for
     deviations: np.ndarray  # (n_levels,) prior SD of a patch's field at each level
     raw_fields: np.ndarray  # (n_candidates, d, m) float32
-    whitener: np.ndarray  # (m, m) float32, applied from the right
-    fields: np.ndarray  # whitened and normalised when first visited
-    norms: np.ndarray  # (n_candidates,) what each was divided by; 0 before that
-    active: np.ndarray  # (max_sources * d, m) float32, the rows of Aᵀ
+    whitener: np.ndarray  # (m, m) float32, upper triangular; or (0, 0) for none
+    entries: np.ndarray  # (n_candidates + 1,) each one's row below, or 0; last, the rows in use
+    fields: np.ndarray  # (n_candidates + 1, d, m) float32, whitened, of unit norm
+    products: np.ndarray  # (n_candidates + 1, d, d + n_columns) with themselves and the data
+    norms: np.ndarray  # (n_candidates + 1,) what the fields were divided by
+    slots: np.ndarray  # (max_sources, 2) the row and level of the patch in each slot
     cholesky: np.ndarray  # R
     solved: np.ndarray  # R⁻¹AᵀY
 
@@ -44,41 +52,70 @@ class Moves(NamedTuple):
     cumulative: np.ndarray  # its cumulative sum
 
 
-@njit(cache=True, fastmath=True)
-def whiten_candidate(model: Likelihood, candidate: int) -> None:
-    """Fill in one candidate's whitened, normalised fields. A fit visits few of them."""
-    fields = model.fields[candidate]
-    np.dot(model.raw_fields[candidate], model.whitener, fields)
-    norm = 1e-60
-    for value in fields.ravel():
-        norm += float(value) ** 2
-    model.norms[candidate] = np.sqrt(norm)
-    fields *= np.float32(1 / np.sqrt(norm))
+@_compiled
+def _dots(fields: np.ndarray, entry: int, vector: np.ndarray, start: int) -> tuple:
+    """Multiply one or three fields by a vector, from ``start`` on. It is read only once."""
+    x = y = z = np.float32(0.0)
+    if fields.shape[1] == 1:
+        for at in range(np.uint64(start), np.uint64(len(vector))):
+            x += fields[entry, 0, at] * vector[at]
+    else:
+        for at in range(np.uint64(start), np.uint64(len(vector))):
+            x += fields[entry, 0, at] * vector[at]
+            y += fields[entry, 1, at] * vector[at]
+            z += fields[entry, 2, at] * vector[at]
+    return x, y, z
 
 
-@njit(cache=True, fastmath=True, inline="always")
-def _dot(left: np.ndarray, i: int, right: np.ndarray, j: int) -> float:
-    total = np.float32(0.0)
-    for at in range(left.shape[1]):
-        total += left[i, at] * right[j, at]
-    return float(total)
+@_compiled
+def _enter(model: Likelihood, candidate: int) -> int:
+    """Whiten and normalise a candidate's fields; return their row."""
+    raw, fields, whitener = model.raw_fields, model.fields, model.whitener
+    _, n_fields, n_modes = raw.shape
+    model.entries[-1] += 1
+    entry = model.entries[candidate] = model.entries[-1]
+    norm, values = 1e-60, (np.float32(0.0), np.float32(0.0), np.float32(0.0))
+    for mode in range(n_modes):
+        if len(whitener):
+            values = _dots(raw, candidate, whitener[mode], mode - mode % 32)
+        for axis in range(n_fields):
+            value = values[axis] if len(whitener) else raw[candidate, axis, mode]
+            fields[entry, axis, mode] = value
+            norm += float(value) ** 2
+    norm = model.norms[entry] = np.sqrt(norm)
+    for axis in range(n_fields):
+        for mode in range(n_modes):
+            fields[entry, axis, mode] *= np.float32(1 / norm)
+    for column in range(model.products.shape[2]):
+        vector = fields[entry, column] if column < n_fields else model.data[column - n_fields]
+        values = _dots(fields, entry, vector, 0)
+        for axis in range(n_fields):
+            model.products[entry, axis, column] = values[axis]
+    return entry
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@_compiled
 def place(model: Likelihood, slot: int, candidate: int, level: int) -> float:
     """Put a patch in a slot; return its log Bayes factor given the earlier slots."""
-    if model.norms[candidate] == 0:
-        whiten_candidate(model, candidate)
-    fields, active, cholesky, solved = model.fields, model.active, model.cholesky, model.solved
-    data, deviation = model.data, np.float32(model.deviations[level])
+    entry = model.entries[candidate] or _enter(model, candidate)
+    fields, products, slots = model.fields, model.products, model.slots
+    cholesky, solved, n_fields = model.cholesky, model.solved, fields.shape[1]
+    slots[slot, 0], slots[slot, 1] = entry, level
+    deviation, first = model.deviations[level], slot * n_fields
+    for other in range(slot):
+        scale = deviation * model.deviations[slots[other, 1]]
+        for j in range(n_fields):
+            values = _dots(fields, entry, fields[slots[other, 0], j], 0)
+            for axis in range(n_fields):
+                cholesky[first + axis, other * n_fields + j] = scale * values[axis]
     explained, volume = 0.0, 1.0
-    for axis in range(fields.shape[1]):
-        row = slot * fields.shape[1] + axis
-        for at in range(fields.shape[2]):
-            active[row, at] = deviation * fields[candidate, axis, at]
-        pivot = 1.0 + _dot(active, row, active, row)
-        for column in range(row):
-            value = _dot(active, row, active, column)
+    for axis in range(n_fields):
+        row = first + axis
+        for j in range(axis):
+            cholesky[row, first + j] = deviation**2 * products[entry, axis, j]
+        pivot = 1.0 + deviation**2 * products[entry, axis, axis]
+        for column in range(np.uint64(row)):
+            value = cholesky[row, column]
             for at in range(column):
                 value -= cholesky[row, at] * cholesky[column, at]
             value *= cholesky[column, column]
@@ -87,16 +124,16 @@ def place(model: Likelihood, slot: int, candidate: int, level: int) -> float:
         pivot = max(pivot, 1.0)
         volume *= pivot
         inverse = cholesky[row, row] = 1 / np.sqrt(pivot)  # kept inverted, to multiply by
-        for sample in range(len(data)):
-            value = _dot(active, row, data, sample)
-            for at in range(row):
+        for sample in range(len(solved)):
+            value = deviation * products[entry, axis, n_fields + sample]
+            for at in range(np.uint64(row)):
                 value -= cholesky[row, at] * solved[sample, at]
             solved[sample, row] = value * inverse
             explained += (value * inverse) ** 2
     return 0.5 * (explained - model.n_samples * np.log(volume))
 
 
-@njit(cache=True)
+@_compiled
 def log_bayes_factor(model: Likelihood, patches: np.ndarray, count: int) -> float:
     """Score the first ``count`` patches against none, leaving them in their slots."""
     total = 0.0
@@ -117,12 +154,12 @@ def scan(
     return scores
 
 
-@njit(cache=True, inline="always")
+@_compiled
 def _below(rng: np.random.Generator, bound: int) -> int:
     return int(rng.random() * bound)
 
 
-@njit(cache=True, inline="always")
+@_compiled
 def _prior(priors: np.ndarray, shares: np.ndarray, candidate: int) -> float:
     total = 0.0
     for hint in range(len(shares)):
@@ -130,13 +167,16 @@ def _prior(priors: np.ndarray, shares: np.ndarray, candidate: int) -> float:
     return total
 
 
-@njit(cache=True, inline="always")
+@_compiled
 def _propose(moves: Moves, rng: np.random.Generator) -> int:
-    location = min(np.searchsorted(moves.cumulative, rng.random()), len(moves.proposal) - 1)
+    target, location, above = rng.random(), 0, len(moves.proposal) - 1
+    while location < above:
+        middle = (location + above) // 2
+        location, above = (middle + 1, above) if moves.cumulative[middle] < target else (location, middle)
     return location * moves.n_extents + _below(rng, moves.n_extents)
 
 
-@njit(cache=True, error_model="numpy")
+@_compiled
 def _perturb(
     moves: Moves, shares: np.ndarray, candidate: int, level: int, rng: np.random.Generator
 ) -> tuple[int, int, float]:
@@ -160,7 +200,7 @@ def _perturb(
     return new, level, ratio
 
 
-@njit(cache=True)
+@_compiled
 def _move_to_end(patches: np.ndarray, count: int, rng: np.random.Generator) -> None:
     chosen = _below(rng, count)
     for column in range(2):
@@ -169,7 +209,7 @@ def _move_to_end(patches: np.ndarray, count: int, rng: np.random.Generator) -> N
         patches[chosen, column] = last
 
 
-@njit(cache=True)
+@_compiled
 def _refine(
     model: Likelihood,
     moves: Moves,
@@ -193,7 +233,7 @@ def _refine(
     return others + current
 
 
-@njit(cache=True, error_model="numpy")
+@_compiled
 def _restructure(
     moves: Moves,
     shares: np.ndarray,

@@ -10,57 +10,16 @@ from scipy.linalg import lapack
 from .components import Component, ComponentStack, LowRank
 from .focal import Draws, FocalProblem, FocalSettings
 from .leadfield import LeadField, SourceComponent
+from .modes import TemporalModes
 from .patches import Dictionary
 from .reml import ReMLFit, compress, cost_of_weights, fit_reml
 
 _MAX_ROUNDS = 4
-_MAX_TEMPORAL_MODES = 12
-# What no patch will match of a real source's field, along any one direction, as a share of
-# its amplitude. It caps the SNR that the sampler believes, so strong sources stay whole.
-_FIELD_ERROR = 0.03
 # Beside patches, a distributed component counts as activity only if it stands this many
 # standard errors above zero, and above this share of the patches' power.
 _BACKGROUND_Z = 4.0
 _BACKGROUND_SHARE = 0.05
 _NOISE_FLOOR = 1e-8  # of the data's power, so that noiseless simulations stay solvable
-_EXTRA_MODES = 0
-
-
-@dataclass(frozen=True)
-class TemporalModes:
-    """The few time courses that hold the focal signal.
-
-    Attributes
-    ----------
-    courses : ndarray, shape (K, N)
-        Orthonormal rows over the whitened samples.
-    noise : ndarray, shape (K,)
-        The noise variance of each, above one through selection and forward error.
-    """
-
-    courses: np.ndarray
-    noise: np.ndarray
-
-    @classmethod
-    def select(cls, white: np.ndarray) -> "TemporalModes":
-        """Keep the singular vectors of white data (m, N) that noise would not produce."""
-        n_modes, n_samples = white.shape
-        _, singular, courses = np.linalg.svd(white, full_matrices=False)
-        edge = (np.sqrt(n_modes) + np.sqrt(n_samples)) ** 2
-        count = np.clip(np.count_nonzero(singular**2 > edge) + _EXTRA_MODES, 1, _MAX_TEMPORAL_MODES)
-        energy = singular[:count] ** 2
-        # Choosing a mode by its energy fills it with noise. The spiked covariance model
-        # (Paul 2007) says how much of it is signal.
-        aspect = n_modes / n_samples
-        excess = np.maximum(energy, edge) / n_samples - 1 - aspect
-        spike = (excess + np.sqrt(np.maximum(excess**2 - 4 * aspect, 0))) / 2
-        signal = energy * np.maximum(1 - aspect / spike**2, 0) / (1 + aspect / spike)
-        noise = np.maximum((energy - signal) / n_modes, 1.0) + _FIELD_ERROR**2 * signal
-        return cls(courses[:count], noise)
-
-    def reduce(self, white: np.ndarray) -> np.ndarray:
-        """Return the data in these modes with unit noise, shape (m, K)."""
-        return white @ self.courses.T / np.sqrt(self.noise)
 
 
 class _Search(NamedTuple):
@@ -193,7 +152,7 @@ class Solver:
         The background starts at zero: fitted first, it would hide the weaker patches.
         """
         level = rough_noise_level(samples, noise_level)
-        focal = self._search(samples, np.eye(len(samples)) / np.sqrt(level), rng)
+        focal = self._search(samples, level**-0.5, rng)
         start = np.array([level * (name in self.scales) for name in self.components])
         for _ in range(_MAX_ROUNDS):
             extra, guesses = self._patch_components(focal.found, samples)
@@ -217,17 +176,18 @@ class Solver:
     def _search(
         self,
         samples: np.ndarray,
-        whitener: np.ndarray,
+        whitener: np.ndarray | float,
         rng: np.random.Generator,
         start: np.ndarray | None = None,
     ) -> _Search:
         assert self.dictionary is not None
         n_modes = self.dictionary.fields.shape[2]
-        white = whitener[:n_modes] @ samples
+        if isinstance(whitener, np.ndarray):
+            white, whitener = whitener[:n_modes] @ samples, whitener[:n_modes, :n_modes]
+        else:
+            white = whitener * samples[:n_modes]
         modes = TemporalModes.select(white)
-        problem = FocalProblem(
-            self.dictionary, self.settings, whitener[:n_modes, :n_modes], modes.reduce(white)
-        )
+        problem = FocalProblem(self.dictionary, self.settings, whitener, modes.reduce(white))
         return _Search(problem, modes, problem.search(rng, start))
 
     def _patch_components(

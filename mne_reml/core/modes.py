@@ -1,0 +1,116 @@
+"""Reduce the samples to the few time courses that hold the focal signal.
+
+The choice looks only at inner products between samples. Under noise alone a chosen mode
+is therefore louder than others, which is allowed for, but points nowhere in particular.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy import fft
+
+_MAX_MODES = 12
+# What no patch will match of a real source's field, along any one direction, as a share of
+# its amplitude. It caps the SNR that the sampler believes, so strong sources stay whole.
+_FIELD_ERROR = 0.03
+# Margins of a singular value over the edge of the noise's, whose own SD is about a half.
+_CLEAR = 2.0
+_FAINT = 0.0
+_MAX_FAINT = 2
+_BOX_SIZES = (5, 10, 20)
+_MAX_BOX_SAMPLES = 320
+
+
+@dataclass(frozen=True)
+class TemporalModes:
+    """Time courses, and the noise in each.
+
+    Attributes
+    ----------
+    courses : ndarray, shape (K, N)
+        Orthonormal rows over the whitened samples.
+    noise : ndarray, shape (K,)
+        The noise variance of each, above one through selection and forward error.
+    """
+
+    courses: np.ndarray
+    noise: np.ndarray
+
+    @classmethod
+    def select(cls, white: np.ndarray) -> "TemporalModes":
+        """Find what stands out of white data (m, N), whose columns are cosines over time."""
+        n_modes, n_samples = white.shape
+        energies, courses = _singular(white)
+        edge = np.sqrt(n_modes) + np.sqrt(n_samples)
+        count = np.count_nonzero(energies[:_MAX_MODES] > (edge + _CLEAR) ** 2)
+        chosen, sizes = courses[:count], [n_samples] * count
+        for _ in range(min(_MAX_FAINT, _MAX_MODES - count, len(energies) - count)):
+            margin, course, size = _faint_mode(white - (white @ chosen.T) @ chosen)
+            if margin < _FAINT and len(chosen):
+                break
+            course -= (chosen @ course) @ chosen
+            chosen, sizes = np.vstack([chosen, course / np.linalg.norm(course)]), [*sizes, size]
+        energy = np.sum((white @ chosen.T) ** 2, axis=0)
+        signal = _signal_energy(energy, n_modes, np.array(sizes))
+        noise = np.maximum((energy - signal) / n_modes, 1.0) + _FIELD_ERROR**2 * signal
+        return cls(chosen, noise)
+
+    def reduce(self, white: np.ndarray) -> np.ndarray:
+        """Return the data in these modes with unit noise, shape (m, K)."""
+        return white @ self.courses.T / np.sqrt(self.noise)
+
+
+def _singular(white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the squared singular values, largest first, and the leading right vectors."""
+    if white.shape[1] <= len(white):
+        energies, vectors = np.linalg.eigh(white.T @ white)
+        return energies[::-1], vectors.T[::-1]
+    energies, vectors = np.linalg.eigh(white @ white.T)
+    courses = vectors.T[::-1][:_MAX_MODES] @ white
+    return energies[::-1], courses / np.maximum(np.linalg.norm(courses, axis=1)[:, None], 1e-150)
+
+
+def _faint_mode(white: np.ndarray) -> tuple[float, np.ndarray, int]:
+    """Return the most striking course's margin over noise, itself, and its box's size.
+
+    A response is brief or slow. Inside a box of time and frequency that holds it, it
+    competes with the noise of ten samples rather than of all.
+    """
+    n_modes, n_samples = white.shape
+    energies, courses = _singular(white)
+    margin = np.sqrt(max(energies[0], 0)) - np.sqrt(n_modes) - np.sqrt(n_samples)
+    best = margin, courses[0].copy(), n_samples
+    slow = white[:, :_MAX_BOX_SAMPLES]
+    gram = slow.T @ slow
+    for boxes in _boxes(slow.shape[1]):
+        size, grams = boxes.shape[1], boxes @ gram @ boxes.swapaxes(1, 2)
+        tops = np.linalg.eigvalsh(grams)[:, -1]
+        margin, at = np.sqrt(max(tops.max(), 0)) - np.sqrt(n_modes) - np.sqrt(size), tops.argmax()
+        if margin > best[0]:
+            course = np.linalg.eigh(grams[at])[1][:, -1] @ boxes[at]
+            best = margin, np.pad(course, (0, n_samples - len(course))), size
+    return best
+
+
+@lru_cache(maxsize=8)
+def _boxes(n_samples: int) -> list[np.ndarray]:
+    """Return orthonormal bases (n_boxes, size, N) of overlapping windows below each octave."""
+    by_size = []
+    for size in _BOX_SIZES:
+        boxes, band = [], n_samples
+        while band >= size < n_samples:
+            to_time = fft.idct(np.eye(band, n_samples), norm="ortho", axis=0)
+            starts = np.linspace(0, band - size, int(np.ceil(3 * (band - size) / size)) + 1)
+            boxes += [to_time[start : start + size] for start in starts.round().astype(int)]
+            band = int(band / np.sqrt(2)) if n_samples <= 100 else band // 2
+        by_size += [np.array(boxes)] if boxes else []
+    return by_size
+
+
+def _signal_energy(energy: np.ndarray, n_modes: int, n_samples: np.ndarray) -> np.ndarray:
+    """Say how much of a top singular vector's energy is signal (spiked model; Paul 2007)."""
+    aspect, edge = n_modes / n_samples, (np.sqrt(n_modes) + np.sqrt(n_samples)) ** 2
+    excess = np.maximum(energy, edge) / n_samples - 1 - aspect
+    spike = (excess + np.sqrt(np.maximum(excess**2 - 4 * aspect, 0))) / 2
+    return energy * np.maximum(1 - aspect / spike**2, 0) / (1 + aspect / spike)
