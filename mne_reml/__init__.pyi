@@ -2,6 +2,7 @@ from . import datasets as datasets
 from . import metrics as metrics
 from . import priors as priors
 from . import simulation as simulation
+from . import viz as viz
 from .calibrating import calibrate as calibrate
 from .calibration.record import Calibration as Calibration
 from .calibration.record import Coverage as Coverage

@@ -172,7 +172,9 @@ def _propose(moves: Moves, rng: np.random.Generator) -> int:
     target, location, above = rng.random(), 0, len(moves.proposal) - 1
     while location < above:
         middle = (location + above) // 2
-        location, above = (middle + 1, above) if moves.cumulative[middle] < target else (location, middle)
+        location, above = (
+            (middle + 1, above) if moves.cumulative[middle] < target else (location, middle)
+        )
     return location * moves.n_extents + _below(rng, moves.n_extents)
 
 

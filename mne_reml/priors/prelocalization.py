@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..core.solver import TemporalModes, rough_noise_level
+from ..core.modes import TemporalModes
+from ..core.solver import rough_noise_level
 from .base import Context, Prior
 
 
