@@ -12,6 +12,7 @@ from .comparison import compare_group as compare_group
 from .comparison import compare_priors as compare_priors
 from .comparison import compare_windows as compare_windows
 from .comparison import make_model_set as make_model_set
+from .conditions import Conditions as Conditions
 from .core.components import LowRank as LowRank
 from .core.lcurve import LCurve as LCurve
 from .core.reml import ReMLFit as ReMLFit
@@ -28,8 +29,10 @@ from .estimate.reading import read_source_estimate as read_source_estimate
 from .estimate.regions import Region as Region
 from .inverse import apply_inverse as apply_inverse
 from .inverse import make_inverse_model as make_inverse_model
+from .kernel import Kernel as Kernel
 from .lcurve import apply_lcurve as apply_lcurve
 from .model import InverseModel as InverseModel
+from .power import Power as Power
 from .priors.models import every_subset as every_subset
 from .priors.models import leave_one_out as leave_one_out
 from .simulation.fields import ForwardError as ForwardError

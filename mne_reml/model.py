@@ -2,36 +2,38 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import mne
 import numpy as np
 from mne.utils import logger
 
+from .adapters.epochs import read_trials
 from .adapters.evoked import Recording
 from .calibration.record import Calibration, read_calibration
 from .calibrator import Calibrator
-from .core.combined import View
+from .conditions import Conditions, Evokeds, name_conditions
 from .core.inference import Inference, infer, noise_level, whitened_samples
 from .core.lazy import Lazy
 from .core.solver import Solver
-from .estimate.base import UncertainEstimate
-from .estimate.classes import make_estimate
-from .estimate.uncertainty import Uncertainty
+from .display import Summarized, counted
 from .evidence import log_evidence
+from .joint import JointFit
+from .kernel import Kernel
 from .parallel import one_thread
 from .priors import Focal, Prior
-from .reporting import report_fits
+from .reporting import report_fit
 from .simulation.fields import ForwardError
 from .storage import PathLike
 from .workspace import Workspace
 
-CalibrationChoice = Calibration | PathLike | None
-RandomState = int | np.random.Generator | np.random.RandomState | None
-Verbose = bool | str | int | None
+CalibrationChoice: TypeAlias = Calibration | PathLike | None
+RandomState: TypeAlias = int | np.random.Generator | np.random.RandomState | None
+Verbose: TypeAlias = bool | str | int | None
 
 
-class InverseModel:
+class InverseModel(Summarized):
     """Priors, a forward model and a noise model, ready for data.
 
     Make one with :func:`make_inverse_model`. It also keeps the calibrations it has run, so
@@ -110,7 +112,83 @@ class InverseModel:
         """
         with mne.use_log_level(verbose), one_thread():
             recording = self._workspace.read(evoked, tmin, tmax)
-            return self._estimates(recording, evoked.info["sfreq"], weights)[0]
+            return self._fit_jointly(recording, weights).estimate(np.ones(1))
+
+    def apply_conditions(
+        self,
+        evokeds: Evokeds,
+        *,
+        tmin: float | None = None,
+        tmax: float | None = None,
+        weights: Mapping[str, float] | None = None,
+        verbose: Verbose = None,
+    ) -> Conditions:
+        """Estimate several conditions under one shared prior, so that they can be contrasted.
+
+        Separate fits would learn separate priors, and their estimates would differ for that
+        reason alone. Here one linear kernel serves every condition.
+
+        Parameters
+        ----------
+        evokeds : dict or list of mne.Evoked
+            By name; a list is named by the comments. They must have the same times and
+            baseline, and share no trial. Their ``nave`` may differ.
+        tmin, tmax, weights, verbose
+            As in :meth:`apply`.
+
+        Returns
+        -------
+        Conditions
+            A mapping from names to estimates, with a ``contrast`` method.
+        """
+        named = name_conditions(evokeds)
+        with mne.use_log_level(verbose), one_thread():
+            recording = self._workspace.read_together([*named.values()], tmin, tmax)
+            return Conditions(list(named), self._fit_jointly(recording, weights))
+
+    def make_kernel(
+        self,
+        inst: mne.Evoked | Evokeds | mne.BaseEpochs | mne.io.BaseRaw,
+        *,
+        tmin: float | None = None,
+        tmax: float | None = None,
+        fmin: float | None = None,
+        fmax: float | None = None,
+        weights: Mapping[str, float] | None = None,
+        verbose: Verbose = None,
+    ) -> Kernel:
+        """Fit the prior to some data, and return the linear map from sensors to its mean.
+
+        The kernel passes the sources that these data support. With a focal prior it may pass
+        little else, so fit it to the activity that you will study.
+
+        Parameters
+        ----------
+        inst : mne.Evoked, dict or list of mne.Evoked, mne.Epochs or mne.io.Raw
+            Averages show the phase-locked sources. Epochs and Raw are fitted as single trials,
+            and show induced and ongoing activity too. They are read piece by piece, and
+            annotated bad spans are left out.
+        tmin, tmax : float, optional
+            The window to fit, in seconds.
+        fmin, fmax : float, optional
+            The frequencies to fit, in Hz. The kernel itself does not filter.
+        weights, verbose
+            As in :meth:`apply`.
+
+        Returns
+        -------
+        Kernel
+            For Epochs, Raw, and evoked and induced power.
+        """
+        workspace, band = self._workspace, (fmin, fmax)
+        with mne.use_log_level(verbose), one_thread():
+            if isinstance(inst, mne.BaseEpochs | mne.io.BaseRaw):
+                needs_baseline = not workspace.has_covariance
+                recording = read_trials(inst, workspace.sensors, tmin, tmax, band, needs_baseline)
+            else:
+                named = name_conditions([inst] if isinstance(inst, mne.Evoked) else inst)
+                recording = workspace.read_together([*named.values()], tmin, tmax, band)
+            return Kernel.of(self._fit_jointly(recording, weights))
 
     def _infer(
         self, recording: Recording, weights: Mapping[str, float] | None = None
@@ -123,11 +201,9 @@ class InverseModel:
         rng = np.random.default_rng(self._seed)
         return solver, samples, infer(solver, recording.epochs, rng, weights, samples)
 
-    def _estimates(
-        self, recording: Recording, sfreq: float, weights: Mapping[str, float] | None = None
-    ) -> list[UncertainEstimate]:
-        """Return one estimate for each epoch of a recording, under one fitted prior."""
-        workspace, tmin = self._workspace, float(recording.times[0])
+    def _fit_jointly(self, recording: Recording, weights: Mapping[str, float] | None) -> JointFit:
+        """Fit one prior to the epochs of a recording, and report on it."""
+        workspace = self._workspace
         solver, samples, inference = self._infer(recording, weights)
         fitted = samples, recording.baseline, noise_level(recording.epochs), inference.solution
         evidence = Lazy(partial(log_evidence, workspace, self.priors, *fitted, self._seed))
@@ -138,31 +214,26 @@ class InverseModel:
             calibration = Lazy.known(self._calibration)
         focal = next((prior for prior in self.priors if isinstance(prior, Focal)), None)
         hints = workspace.dictionary(focal)[1] if focal else []
-        fits = report_fits(
-            solver, inference, recording.epochs, hints, evidence, workspace.sensors, sfreq, tmin
+        fit, predicted = report_fit(
+            solver, inference, recording, hints, evidence, workspace.has_covariance
         )
-        logger.info(repr(fits[0]))
+        logger.info(repr(fit))
         if not inference.converged:
             advice = " The chains disagree; try Focal(n_draws=4096)." if focal else ""
             logger.warning(f"The fit has not converged.{advice}")
-        estimates = []
-        for posterior, fit in zip(inference.posteriors, fits, strict=True):
-            sources = inference.sources if focal else None
-            uncertainty = Uncertainty(
-                View.of(posterior), workspace.space, calibration, inference.snr, sources
-            )
-            estimates.append(
-                make_estimate(posterior.mean(), workspace.space, tmin, 1 / sfreq, uncertainty, fit)
-            )
-        return estimates
-
-    def __repr__(self) -> str:
-        """Name the priors and the sizes."""
-        space = self._workspace.space
-        return (
-            f"<InverseModel | {' + '.join(prior.name for prior in self.priors)}; "
-            f"{len(self.ch_names)} channels of rank {self.rank}, {len(space)} {space.kind} sources>"
+        return JointFit(
+            workspace.space, workspace.sensors, recording, inference, predicted, fit, calibration
         )
+
+    def _summary(self) -> dict[str, str]:
+        given = self._calibration
+        kind = "no" if given is None else "automatic" if isinstance(given, str) else "a given"
+        return {
+            "Priors": " + ".join(prior.name for prior in self.priors),
+            "Sensors": f"{counted(len(self.ch_names), 'channel')} of rank {self.rank}",
+            "Sources": self._workspace.space.describe(),
+            "Intervals": f"{kind} calibration",
+        }
 
 
 def _seed(random_state: RandomState) -> int:
@@ -182,7 +253,7 @@ def _checked_calibration(calibration: CalibrationChoice) -> Calibration | str | 
         return calibration
     if isinstance(calibration, str) and calibration == "auto":
         return calibration
-    if not str(calibration).endswith((".h5", ".hdf5")):
+    if not str(calibration).endswith((".h5", ".hdf5")) and not Path(str(calibration)).is_file():
         raise ValueError(
             f'calibration must be "auto", None, a Calibration or its .h5 file, got {calibration!r}.'
         )

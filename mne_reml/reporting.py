@@ -3,26 +3,25 @@
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from .adapters.sensors import Sensors
+from .adapters.evoked import Recording
 from .core.components import ComponentStack
-from .core.inference import Epoch, Inference, noise_level
+from .core.inference import Inference, noise_level
 from .core.lazy import Lazy
 from .core.posterior import Posterior
 from .core.solver import Solver
-from .estimate.fit import Fit, SensorFit
+from .estimate.fit import Fit
 
 
-def report_fits(
+def report_fit(
     solver: Solver,
     inference: Inference,
-    epochs: list[Epoch],
+    recording: Recording,
     hint_names: list[str],
     evidence: Lazy[tuple[float, float, float]],
-    sensors: Sensors,
-    sfreq: float,
-    tmin: float,
-) -> list[Fit]:
-    """Return one report for each epoch. They differ only in the sensor fit."""
+    has_covariance: bool,
+) -> tuple[Fit, list[np.ndarray]]:
+    """Return the report on all epochs, and the whitened field (n_modes, n_times) of each."""
+    epochs = recording.epochs
     solution, level = inference.solution, noise_level(epochs)
     n_modes = len(solution.whitener)
     stack = ComponentStack(list(solver.components.values()), n_modes)
@@ -45,29 +44,31 @@ def report_fits(
         counts = np.bincount(np.atleast_1d(present), minlength=solver.settings.max_sources + 1)
         n_sources = counts / counts.sum()
         trust = dict(zip(hint_names, solution.focal.draws.trust.tolist(), strict=True))
-    total, fits = sum(powers.values()), []
-    for epoch, posterior in zip(epochs, inference.posteriors, strict=True):
-        predicted = _predicted(inference, posterior)
-        unexplained = np.sum((epoch.data - predicted) ** 2) / np.sum(epoch.data**2)
-        fields = sensors.colorer @ epoch.data, sensors.colorer @ predicted
-        fits.append(
-            Fit(
-                weights,
-                errors,
-                {name: power / total for name, power in powers.items()},
-                inference.converged,
-                float(1 - unexplained),
-                n_sources,
-                trust,
-                sum(len(each.noise.kept) for each in epochs),
-                n_modes,
-                float(epoch.nave),
-                (total - signal) / signal if signal else np.inf,
-                evidence,
-                SensorFit(sensors.info, sfreq, tmin, epoch.nave, *fields),
-            )
-        )
-    return fits
+    total = sum(powers.values())
+    predicted = [_predicted(inference, posterior) for posterior in inference.posteriors]
+    fit = Fit(
+        weights=weights,
+        weight_errors=errors,
+        shares={name: power / total for name, power in powers.items()},
+        converged=inference.converged,
+        explained_variance=explained_variance(
+            np.hstack([epoch.data for epoch in epochs]), np.hstack(predicted)
+        ),
+        n_sources=n_sources,
+        hint_trust=trust,
+        n_samples=sum(len(epoch.noise.kept) for epoch in epochs),
+        rank=n_modes,
+        nave=float(np.mean([epoch.nave for epoch in epochs])),
+        lambda2=(total - signal) / signal if signal else np.inf,
+        baseline_power=recording.baseline_power if has_covariance else None,
+        evidence=evidence,
+    )
+    return fit, predicted
+
+
+def explained_variance(data: np.ndarray, predicted: np.ndarray) -> float:
+    """Return the share of the whitened data's power that the prediction removes."""
+    return float(1 - np.sum((data - predicted) ** 2) / np.sum(data**2)) if data.any() else 0.0
 
 
 def _patch_variance(posteriors: list[Posterior]) -> float:

@@ -10,9 +10,8 @@ import numpy as np
 from mne.utils import logger
 from scipy import sparse
 
-from .adapters import evoked as evoked_adapter
 from .adapters.channels import usable_info
-from .adapters.evoked import Recording
+from .adapters.evoked import Recording, check_evoked, read_evokeds, time_window
 from .adapters.forward import Loose, read_forward, read_space
 from .adapters.noise import (
     NoisePriors,
@@ -22,6 +21,7 @@ from .adapters.noise import (
     type_scales,
 )
 from .adapters.sensors import Rank
+from .adapters.window import ALL_FREQUENCIES, Band
 from .core.components import SourceCovariance
 from .core.leadfield import SourceComponent
 from .core.limits import check_limit
@@ -126,16 +126,21 @@ class Workspace:
 
     def read(self, evoked: mne.Evoked, tmin: float | None, tmax: float | None) -> Recording:
         """Check and whiten a response."""
-        evoked_adapter.check_evoked(evoked)
-        picks = evoked_adapter.channel_picks(evoked.info, self.sensors)
-        sfreq = evoked.info["sfreq"]
-        window = evoked_adapter.time_window(evoked.times, sfreq, tmin, tmax)
+        check_evoked(evoked)
+        return self.read_together([evoked], tmin, tmax)
+
+    def read_together(
+        self,
+        evokeds: Sequence[mne.Evoked],
+        tmin: float | None,
+        tmax: float | None,
+        band: Band = ALL_FREQUENCIES,
+    ) -> Recording:
+        """Whiten responses that have the same times, to be fitted under one prior."""
+        window = time_window(evokeds[0].times, evokeds[0].info["sfreq"], tmin, tmax)
         n_outputs = len(self.space) * self.lead.readout.shape[1]
         check_limit("output values (sources × samples)", n_outputs * (window.stop - window.start))
-        data = evoked_adapter.whiten(evoked.data[picks], self.sensors)[None]
-        return evoked_adapter.read_epochs(
-            data, evoked.times, sfreq, evoked.baseline, evoked.nave, window, not self.has_covariance
-        )
+        return read_evokeds(evokeds, self.sensors, window, band, not self.has_covariance)
 
     def _shelf(self, samples: np.ndarray | None) -> "_Shelf":
         """Return what has been built from these samples, or from none."""

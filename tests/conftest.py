@@ -76,3 +76,14 @@ def respond():
         return mne.EvokedArray(data, head.info, tmin=times[0], nave=nave), currents
 
     return respond
+
+
+@pytest.fixture(scope="session")
+def as_mne():
+    """Return MNE's make_inverse_operator, with the defaults that mne_reml has."""
+
+    def make(info, fwd, noise_cov, **options):
+        options = {"loose": "auto", "depth": 0.8} | options
+        return mne.minimum_norm.make_inverse_operator(info, fwd, noise_cov, **options)
+
+    return make

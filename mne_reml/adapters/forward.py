@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import mne
 import numpy as np
@@ -14,7 +15,7 @@ from ..core.limits import check_limit
 from .sensors import Rank, Sensors
 from .space import Space
 
-Loose = float | str | dict[str, float]
+Loose: TypeAlias = float | str | dict[str, float]
 _KINDS = {"surf": "surface", "vol": "volume", "discrete": "discrete"}
 _GRID_NEIGHBOURS = 18  # faces and edges of a cube
 

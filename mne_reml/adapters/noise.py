@@ -1,6 +1,7 @@
 """The sensor noise as covariance components."""
 
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import mne
 import numpy as np
@@ -8,8 +9,8 @@ import numpy as np
 from ..core.components import Component
 from .sensors import Sensors, covariance_matrix
 
-NoisePrior = str | mne.Covariance
-NoisePriors = Sequence[NoisePrior] | Mapping[str, mne.Covariance] | NoisePrior | None
+NoisePrior: TypeAlias = str | mne.Covariance
+NoisePriors: TypeAlias = Sequence[NoisePrior] | Mapping[str, mne.Covariance] | NoisePrior | None
 
 
 def name_noise_priors(noise_priors: NoisePriors) -> dict[str, NoisePrior]:

@@ -1,6 +1,7 @@
 """Project and whiten the sensors."""
 
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import mne
 import numpy as np
@@ -8,7 +9,7 @@ from mne.utils import logger, warn
 
 from .channels import examples, removed_directions
 
-Rank = None | str | dict[str, int]
+Rank: TypeAlias = None | str | dict[str, int]
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,14 +2,22 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, TypeAlias
 
 import mne
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core.widths import Parcels
+from ..display import counted
 
-AnyLabel = mne.Label | mne.BiHemiLabel
+AnyLabel: TypeAlias = mne.Label | mne.BiHemiLabel
+
+_SCALAR_CLASSES = {
+    "surface": mne.SourceEstimate,
+    "volume": mne.VolSourceEstimate,
+    "mixed": mne.MixedSourceEstimate,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +47,15 @@ class Space:
         """Count the locations."""
         return int(self.starts[-1])
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Space":
+        """Share rather than copy."""
+        return self
+
+    def describe(self) -> str:
+        """Say how many locations there are, and whose."""
+        whose = f" of {self.subject}" if self.subject else ""
+        return counted(len(self), f"{self.kind} location") + whose
+
     @cached_property
     def starts(self) -> np.ndarray:
         """Where each source space begins among the locations, and where the last ends."""
@@ -50,6 +67,10 @@ class Space:
         if not self.n_surfaces:
             return "volume"
         return "surface" if len(self.vertices) == self.n_surfaces else "mixed"
+
+    def scalar_estimate(self, values: np.ndarray, tmin: float, tstep: float) -> Any:
+        """Wrap values (n_locations, n_times) in a plain MNE estimate."""
+        return _SCALAR_CLASSES[self.kind](values, list(self.vertices), tmin, tstep, self.subject)
 
     def parcels(self, vector: bool) -> Parcels:
         """Return the parcellations that calibration measures labels against."""

@@ -12,19 +12,14 @@ from .. import storage
 from ..adapters.evoked import time_window
 from ..adapters.space import Space
 from ..calibration.record import Calibration
+from ..display import Summarized, counted, time_span
 from .carrying import CarriesUncertainty
 from .fit import Fit
 from .labels import LabelTimeCourses, label_weights
 from .regions import Region, credible_regions
 
-_SCALAR_CLASSES = {
-    "surface": mne.SourceEstimate,
-    "volume": mne.VolSourceEstimate,
-    "mixed": mne.MixedSourceEstimate,
-}
 
-
-class UncertainEstimate(CarriesUncertainty):
+class UncertainEstimate(CarriesUncertainty, Summarized):
     """The methods that all estimate classes add to MNE's. ``data`` is the posterior mean in A·m."""
 
     @property
@@ -100,8 +95,7 @@ class UncertainEstimate(CarriesUncertainty):
         chance = np.zeros(len(marginals.mean))
         chance[marginals.touched] = marginals.share
         chance = chance.reshape(len(space), -1).max(axis=1, keepdims=True)
-        vertices = copy.deepcopy(self.vertices)
-        return _SCALAR_CLASSES[space.kind](chance, vertices, self.tmin, self.tstep, self.subject)
+        return space.scalar_estimate(chance, self.tmin, self.tstep)
 
     def label_time_course(
         self,
@@ -229,6 +223,18 @@ class UncertainEstimate(CarriesUncertainty):
             plain.save(scratch, "h5", verbose="error")
             content = {"state": self._state(), "fit": self._fit}
             storage.write(scratch, "source estimate", content)
+
+    def _summary(self) -> dict[str, str]:
+        state, whose = self._state(), f" of {self.subject}" if self.subject else ""
+        summary = {
+            "Sources": counted(len(self.data), "location") + whose,
+            "Times": time_span(self.times),
+            "Peak": f"peak {1e9 * np.abs(self.data).max(initial=0):.3g} nA·m",
+            "Uncertainty": state[0].describe() if state else "no uncertainty",
+        }
+        if self._fit is not None and not self._fit.converged:
+            summary["Fit"] = "not converged"
+        return summary
 
 
 def h5_name(fname: storage.PathLike) -> str:

@@ -7,6 +7,7 @@ import mne
 import numpy as np
 
 from ..core.lazy import Lazy
+from ..display import html_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,6 +15,7 @@ class SensorFit:
     """The projected data and the field of the estimate, each (n_channels, n_times)."""
 
     info: mne.Info
+    order: list[str]  # of the channels in the recording
     sfreq: float
     tmin: float
     nave: float
@@ -51,6 +53,9 @@ class Fit:
         The number of trials that the noise covariance was divided by.
     lambda2 : float
         Noise power over source power at the sensors: the equivalent of MNE's ``lambda2``.
+    baseline_power : float or None
+        The baseline's variance over what the covariance and ``nave`` predict: near 1 if they
+        suit the data. None without a baseline or a covariance.
     """
 
     weights: dict[str, float]
@@ -64,6 +69,7 @@ class Fit:
     rank: int
     nave: float
     lambda2: float
+    baseline_power: float | None
     evidence: Lazy[tuple[float, float, float]]
     sensors: SensorFit | None = field(default=None, metadata={"skip": True})
 
@@ -92,7 +98,7 @@ class Fit:
         return self.evidence()[2]
 
     def predicted(self) -> mne.Evoked:
-        """Return the field of the posterior mean, on the channels that were used."""
+        """Return the field of the posterior mean, on the used channels in the data's order."""
         return self._evoked(residual=False)
 
     def residual(self) -> mne.Evoked:
@@ -103,23 +109,36 @@ class Fit:
         sensors = self.sensors
         if sensors is None:
             raise RuntimeError(
-                "A saved estimate holds no sensor data. Save stc.fit.predicted() and "
-                "stc.fit.residual() beside it."
+                "This report holds no sensor data; only that of a fresh estimate does. Save "
+                "stc.fit.predicted() and stc.fit.residual() beside the estimate."
             )
         data = sensors.data - sensors.predicted if residual else sensors.predicted.copy()
         comment = "residual" if residual else "predicted"
         # The model may have been made at another sampling rate.
         info = mne.Info(sensors.info, sfreq=sensors.sfreq)
-        return mne.EvokedArray(data, info, sensors.tmin, comment, sensors.nave, verbose="error")
+        evoked = mne.EvokedArray(data, info, sensors.tmin, comment, verbose="error")
+        evoked.nave, used = sensors.nave, set(info.ch_names)  # a contrast's is not a whole number
+        return evoked.reorder_channels([name for name in sensors.order if name in used])
+
+    def _title(self) -> str:
+        baseline = self.baseline_power
+        return (
+            f"Fit | {'converged' if self.converged else 'not converged'}, "
+            f"{self.explained_variance:.1%} of the variance explained, rank {self.rank}, "
+            f"{self.n_samples} independent samples"
+            + ("" if baseline is None else f", baseline power {baseline:.2g}")
+        )
+
+    def _rows(self) -> list[tuple[str, str, str]]:
+        return [(n, f"{weight:.3g}", f"{self.shares[n]:.1%}") for n, weight in self.weights.items()]
 
     def __repr__(self) -> str:
-        """List the weights."""
-        state = "converged" if self.converged else "not converged"
-        lines = [
-            f"<Fit | {state}, {self.explained_variance:.1%} of the variance explained, "
-            f"rank {self.rank}, {self.n_samples} independent samples>"
-        ]
+        """List the weights, and their shares of the sensor variance."""
         width = max(map(len, self.weights))
-        for name, weight in self.weights.items():
-            lines.append(f"  {name:<{width}}  {weight:9.3g}  {self.shares[name]:6.1%}")
-        return "\n".join(lines)
+        rows = [
+            f"  {name:<{width}}  {weight:>9}  {share:>6}" for name, weight, share in self._rows()
+        ]
+        return "\n".join([f"<{self._title()}>", *rows])
+
+    def _repr_html_(self) -> str:
+        return html_table(self._title(), self._rows(), ("Component", "Weight", "Share"))

@@ -9,11 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from ..adapters.space import AnyLabel, Space
+from ..display import Summarized, counted, some_names, time_span
 from .uncertainty import Uncertainty
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LabelTimeCourses:
+class LabelTimeCourses(Summarized):
     """The mean current of labels over time.
 
     Attributes
@@ -56,9 +57,12 @@ class LabelTimeCourses:
         lower, upper = self._uncertainty.interval(level, calibrated)
         return lower.reshape(self.data.shape), upper.reshape(self.data.shape)
 
-    def __repr__(self) -> str:
-        """Count the labels and times."""
-        return f"<LabelTimeCourses | {len(self.names)} labels, {len(self.times)} times>"
+    def _summary(self) -> dict[str, str]:
+        return {
+            "Labels": f"{counted(len(self.names), 'label')}: {some_names(self.names)}",
+            "Times": time_span(self.times),
+            "Uncertainty": self._uncertainty.describe(),
+        }
 
 
 def label_weights(

@@ -66,6 +66,14 @@ class Uncertainty:
         averaged = self.averaged or np.count_nonzero(weights) > 1
         return replace(self, view=self.view.summed(weights), averaged=bool(averaged))
 
+    def describe(self) -> str:
+        """Say what the intervals rest on, without running a calibration."""
+        if isinstance(self.view.base, GroupMean):
+            return f"Student's intervals over {len(self.view.base.subjects)} subjects"
+        if not self.calibration.is_known:
+            return "intervals calibrated on first use"
+        return "raw intervals" if self.calibration() is None else "calibrated intervals"
+
     @cached_property
     def marginals(self) -> Marginals:
         """The marginals before the view's factor and offset."""

@@ -1,0 +1,108 @@
+"""Read single trials and continuous data piece by piece, so that memory stays bounded."""
+
+import copy
+from collections.abc import Iterator
+from itertools import chain, islice
+
+import mne
+import numpy as np
+
+from ..core.inference import Epoch
+from ..core.limits import check_limit
+from .evoked import Recording, channel_picks, check_finite, check_signal, time_window
+from .sensors import Sensors
+from .window import Band, WindowNoise
+
+_PILOT_TRIALS = 16  # enough to show the noise's spectrum
+_SEGMENT = 2.0  # s; continuous data are fitted in pieces of this length
+_MAX_SAMPLES = 8192  # that stand in for more
+
+
+def trials(epochs: mne.BaseEpochs, sensors: Sensors) -> Iterator[np.ndarray]:
+    """Check epochs now, and yield the model's channels of each good one, (n_channels, n_times)."""
+    if not isinstance(epochs, mne.BaseEpochs):
+        raise TypeError(f"epochs must be an mne.Epochs, got {type(epochs).__name__}.")
+    picks = channel_picks(epochs.info, sensors)
+
+    def each() -> Iterator[np.ndarray]:
+        # An Epochs object is its own iterator, so two loops over it would disturb each other.
+        for trial in copy.copy(epochs):
+            data = trial[picks]
+            check_finite(data, sensors.info.ch_names)
+            yield data
+
+    return each()
+
+
+def no_trials() -> ValueError:
+    """Return the error for epochs that were all dropped."""
+    return ValueError("No epoch is left: all were dropped, or lie in annotated bad spans.")
+
+
+def read_trials(
+    inst: mne.BaseEpochs | mne.io.BaseRaw,
+    sensors: Sensors,
+    tmin: float | None,
+    tmax: float | None,
+    band: Band,
+    needs_baseline: bool,
+) -> Recording:
+    """Reduce any amount of data to a bounded number of samples with the same covariance."""
+    if isinstance(inst, mne.io.BaseRaw):
+        inst, tmin, tmax = _segments(inst, tmin, tmax), None, None
+    check_limit("samples", len(inst.times))
+    sfreq, stream = inst.info["sfreq"], trials(inst, sensors)
+    window = time_window(inst.times, sfreq, tmin, tmax)
+    pilot = np.array(list(islice(stream, _PILOT_TRIALS)))
+    if not len(pilot):
+        raise no_trials()
+    check_signal(pilot, window, sensors)
+    noise = WindowNoise.estimate(
+        sensors.whitener @ pilot, inst.times, sfreq, inst.baseline, window, band, needs_baseline
+    )
+    fitted, baseline = _Scatter(len(sensors.whitener)), _Scatter(len(sensors.whitener))
+    for trial in chain(pilot, stream):
+        white = sensors.whitener @ trial
+        fitted.add(noise.fitted_samples(white))
+        if noise.replaces_covariance:
+            baseline.add(noise.baseline_samples(white))
+    return Recording(
+        [Epoch.white(fitted.samples())],
+        inst.times[window],
+        baseline.samples() if baseline.count else None,
+        sfreq,
+        inst.ch_names,
+        noise.baseline_power(sensors.whitener @ pilot, np.ones(len(pilot))),
+    )
+
+
+def _segments(raw: mne.io.BaseRaw, tmin: float | None, tmax: float | None) -> mne.Epochs:
+    """Cut a span into equal epochs, which are read on demand; bad spans are left out."""
+    sfreq = raw.info["sfreq"]
+    span = time_window(raw.times, sfreq, tmin, tmax)
+    count = max(1, round((span.stop - span.start) / (_SEGMENT * sfreq)))
+    length = (span.stop - span.start) // count
+    starts = raw.first_samp + span.start + length * np.arange(count)
+    events = np.column_stack([starts, np.zeros(count, int), np.ones(count, int)])
+    last = (length - 1) / sfreq
+    return mne.Epochs(raw, events, tmin=0, tmax=last, baseline=None, proj=False, verbose="error")
+
+
+class _Scatter:
+    """The sum of the outer products of samples, which is all that a fit needs of trials."""
+
+    def __init__(self, n_modes: int) -> None:
+        self.matrix, self.count = np.zeros((n_modes, n_modes)), 0
+
+    def add(self, samples: np.ndarray) -> None:
+        self.matrix += samples @ samples.T
+        self.count += samples.shape[1]
+
+    def samples(self) -> np.ndarray:
+        """Return samples (n_modes, N) whose mean outer product is exactly that of the data."""
+        count = min(self.count, _MAX_SAMPLES)
+        values, vectors = (part[..., -count:] for part in np.linalg.eigh(self.matrix))
+        vectors = vectors * np.copysign(1, vectors.sum(axis=0))  # the same for equivalent inputs
+        # Spread evenly over the samples, since the focal search looks for brief activity.
+        mixing = np.linalg.qr(np.random.default_rng(0).standard_normal((count, len(values))))[0]
+        return (vectors * np.sqrt(np.maximum(values, 0) * count / self.count)) @ mixing.T
