@@ -1,0 +1,19 @@
+"""Pictures of estimates, their uncertainty and their fits."""
+
+from .brain import plot_brain
+from .charts import plot_calibration, plot_evidence, plot_fit, plot_time_courses, plot_weights
+from .report import add_to_report
+from .surface import plot_surface
+from .volume import plot_volume
+
+__all__ = [
+    "add_to_report",
+    "plot_brain",
+    "plot_calibration",
+    "plot_evidence",
+    "plot_fit",
+    "plot_surface",
+    "plot_time_courses",
+    "plot_volume",
+    "plot_weights",
+]

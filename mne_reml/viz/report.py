@@ -1,0 +1,156 @@
+"""A fit as a section of an MNE report."""
+
+from collections.abc import Iterator
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+import mne
+from matplotlib.figure import Figure
+
+from ..estimate.regions import Region
+from ..tables import Comparison
+from . import charts
+from .maps import Kind, parts_of
+from .style import NANO, percent
+from .surface import plot_surface
+from .volume import plot_volume
+
+_TAGS = ("source-estimate", "mne-reml")
+_CAPTIONS: dict[Kind, tuple[str, str]] = {
+    "mean": ("Posterior mean", "At the time of its peak."),
+    "sd": ("Posterior SD", "The model's own, which calibration does not change."),
+    "masked": ("Masked mean", "Each location is judged by itself, with no correction for many."),
+    "probability": ("Probability map", "Over the whole fitted window."),
+    "regions": ("Credible regions", "Each holds its source's centre, if that source exists."),
+}
+
+
+def add_to_report(
+    report: mne.Report,
+    stc: Any,
+    title: str = "ReML source estimate",
+    *,
+    subjects_dir: str | Path | None = None,
+    src: mne.SourceSpaces | None = None,
+    labels: Any = None,
+    comparison: Comparison | None = None,
+    level: float = 0.95,
+) -> None:
+    """Add an estimate's maps, sources, weights, sensor fit and calibration to a report.
+
+    It needs no display. Whatever the estimate lacks, such as regions without a focal prior or
+    sensor data after reading a file, is left out.
+
+    Parameters
+    ----------
+    report : mne.Report
+        It gains one section.
+    stc : source estimate
+        From mne_reml.
+    title : str
+        Of the section.
+    subjects_dir : path-like, optional
+        By default the report's, or else MNE's ``SUBJECTS_DIR``. With none, there are no maps.
+    src : mne.SourceSpaces, optional
+        Needed for the maps of a volume.
+    labels : mne.Label, list or dict, optional
+        Adds their time courses, as from ``stc.label_time_course(labels)``.
+    comparison : Comparison, optional
+        Adds its table and its Bayes factors.
+    level : float
+        The credibility of all intervals and regions.
+    """
+    if not isinstance(report, mne.Report):
+        raise TypeError(f"The first argument must be an mne.Report, got {type(report).__name__}.")
+    if not getattr(stc, "has_uncertainty", False):
+        raise TypeError("stc must be an estimate from mne_reml that still has its uncertainty.")
+    subjects_dir = subjects_dir or report.subjects_dir or mne.get_config("SUBJECTS_DIR")
+    regions = _regions(stc, level)
+    before = set(plt.get_fignums())
+    try:
+        # All are drawn before any is added, so that an error leaves the report as it was.
+        with plt.ioff():
+            figures = [*_maps(stc, regions, subjects_dir, src, level)] if subjects_dir else []
+            summary = stc._repr_html_() if hasattr(stc, "_repr_html_") else ""
+            if not figures:
+                summary += "<p>There are no maps: they need subjects_dir, and src in a volume.</p>"
+            figures += _charts(stc, labels, comparison, level)
+        place = {"section": title, "tags": _TAGS}
+        report.add_html(summary, "Summary", **place)
+        if regions is not None:
+            report.add_html(_sources_table(regions, level), "Sources", **place)
+        if comparison is not None:
+            report.add_html(comparison._repr_html_(), "Models", **place)
+        for figure, name, caption in figures:
+            report.add_figure(figure, name, caption=caption, image_format="png", **place)
+    finally:
+        for number in set(plt.get_fignums()) - before:
+            plt.close(number)
+
+
+def _regions(stc: Any, level: float) -> list[Region] | None:
+    """Return the regions, or None if the estimate cannot have any."""
+    try:
+        stc.credible_regions(calibrated=False)
+    except ValueError:  # no focal prior, or morphed, restricted or averaged over models
+        return None
+    return stc.credible_regions(level)
+
+
+def _maps(
+    stc: Any,
+    regions: list[Region] | None,
+    subjects_dir: str | Path,
+    src: mne.SourceSpaces | None,
+    level: float,
+) -> Iterator[tuple[Figure, str, str]]:
+    options: dict[str, Any] = {"subjects_dir": subjects_dir, "level": level, "show": False}
+    for kind, (name, caption) in _CAPTIONS.items():
+        if regions is None and kind in ("probability", "regions"):
+            continue
+        if "surface" in parts_of(stc) and kind != "regions":
+            outlines = regions if kind == "probability" else None
+            yield plot_surface(stc, kind, outlines=outlines, **options), name, caption
+        if "volume" in parts_of(stc) and src is not None and src.kind != "discrete":
+            yield plot_volume(stc, src, kind, **options), f"{name} in the volume", caption
+
+
+def _charts(
+    stc: Any, labels: Any, comparison: Comparison | None, level: float
+) -> Iterator[tuple[Figure, str, str]]:
+    if labels is not None:
+        figure = charts.plot_time_courses(stc.label_time_course(labels), level, show=False)
+        yield figure, "Label time courses", "Each band holds for one time, not for all at once."
+    if comparison is not None:
+        yield charts.plot_evidence(comparison, show=False), "Evidence", "P is the model's chance."
+    if (fit := getattr(stc, "fit", None)) is not None:
+        caption = "A prior's weight is in (A·m)². For noise, 1 is the given covariance over nave."
+        yield charts.plot_weights(fit, show=False), "Weights", caption
+        for kind in charts.sensor_types(fit.sensors.info) if fit.sensors else []:
+            caption = "A good fit leaves no more residual during the response than before it."
+            yield charts.plot_fit(fit, kind, show=False), f"Data and fit ({kind})", caption
+    if stc.calibration is not None:
+        caption = "Coverage on held-out simulations. Below the diagonal, intervals are too narrow."
+        yield charts.plot_calibration(stc.calibration, show=False), "Calibration", caption
+
+
+def _sources_table(regions: list[Region], level: float) -> str:
+    if not regions:
+        return "<p>No focal source was found.</p>"
+    heads = ["Source", "Probability", "Position (MRI frame, mm)"]
+    heads += [f"Radius of {percent(level)} region (mm)", "Peak (nA·m)", "Latency (ms)"]
+    lines = ["".join(f"<th>{escape(head)}</th>" for head in heads)]
+    for number, region in enumerate(regions, 1):
+        peak = abs(region.time_course).argmax()
+        cells = [
+            str(number),
+            f"{region.probability:.2f}",
+            ", ".join(str(round(1e3 * x)) for x in region.peak_position),
+            f"{1e3 * region.radius:.0f}",
+            f"{NANO * region.time_course[peak]:.1f}",
+            str(round(1e3 * region.times[peak])),
+        ]
+        lines.append("".join(f"<td>{cell}</td>" for cell in cells))
+    return '<table class="table">' + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"

@@ -1,0 +1,64 @@
+"""Volumes in MNE's slice viewer."""
+
+from pathlib import Path
+from typing import Any
+
+import mne
+import numpy as np
+from matplotlib.figure import Figure
+
+from .maps import Kind, make_map
+from .style import finish
+
+
+def plot_volume(
+    stc: Any,
+    src: mne.SourceSpaces,
+    kind: Kind = "mean",
+    *,
+    subjects_dir: str | Path | None = None,
+    time: float | None = None,
+    level: float = 0.95,
+    vmax: float | None = None,
+    show: bool = True,
+    **options: Any,
+) -> Figure:
+    """Draw a map on slices of the MRI through its peak, above that location's time course.
+
+    Parameters
+    ----------
+    stc : source estimate
+        On a volume or mixed source space.
+    src : mne.SourceSpaces
+        The estimate's, such as ``fwd["src"]``.
+    kind : {"mean", "sd", "probability", "masked", "regions"}
+        As in :func:`plot_surface`.
+    subjects_dir, time, level, vmax, show
+        As in :func:`plot_surface`.
+    **options
+        For :meth:`mne.VolSourceEstimate.plot`, such as ``mode="glass_brain"`` and
+        ``initial_pos``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Click on a slice or on the time course to move.
+    """
+    if not isinstance(src, mne.SourceSpaces):
+        raise TypeError(f'src must be the source space, such as fwd["src"]; got {src!r:.80}.')
+    grids = mne.SourceSpaces([part for part in src if part["type"] == "vol"] or src, src.info)
+    if grids.kind != "volume":
+        raise ValueError(f"Slices need a grid that was made with an MRI, but src is {src.kind}.")
+    shown = make_map(stc, kind, "volume", time=time, level=level, vmax=vmax, all_times=True)
+    limits = np.linspace(0, shown.vmax, 3)
+    defaults = {
+        "colormap": shown.colormap,
+        "transparent": False,
+        "clim": {"kind": "value", "pos_lims" if shown.signed else "lims": limits},
+        "initial_time": shown.time,
+    }
+    fig = shown.stc.plot(grids, subjects_dir=subjects_dir, show=False, **(defaults | options))
+    fig.suptitle(shown.title)
+    course = fig.axes[1]
+    course.set_ylabel(shown.unit)
+    return finish(fig, show)
