@@ -32,8 +32,8 @@ class Draws:
     ----------
     members : ndarray of int, shape (n_draws, k)
         The patches of each draw, as indices into ``candidates``; -1 in empty slots.
-    deviations : ndarray, shape (n_draws, k)
-        The prior SD of each one's field; zero in empty slots.
+    deviations : ndarray, shape (n_draws, k * d)
+        The prior SD of each of their fields; zero in empty slots.
     candidates : ndarray of int, shape (n_unique,)
         The candidates that occur.
     fields : ndarray, shape (n_unique, d, m)
@@ -82,16 +82,20 @@ class FocalProblem:
             np.ascontiguousarray(data.T, np.float32),
             n_samples,
             np.sqrt(ENERGIES / n_samples),
+            dictionary.tightenings,
             dictionary.fields,
             np.ascontiguousarray(matrix, np.float32),
             np.zeros(n_candidates + 1, np.int32),
             np.empty((n_candidates + 1, n_fields, n_modes), np.float32),
             np.empty((n_candidates + 1, n_fields, n_fields + data.shape[1]), np.float32),
             np.empty(n_candidates + 1),
-            np.zeros((settings.max_sources, 2), np.int64),
+            np.zeros(settings.max_sources, np.int64),
+            np.zeros(n_rows),
             np.zeros((n_rows, n_rows)),
             np.zeros((data.shape[1], n_rows)),
         )
+        self._n_tightenings = dictionary.tightenings.shape[1]
+        self._n_levels = len(ENERGIES) * self._n_tightenings
         log_counts = np.log(_ODDS_OF_ONE_MORE) * np.arange(settings.max_sources + 1)
         self.log_counts = log_counts - np.logaddexp.reduce(log_counts)
         # All hints together weigh as much as no hint.
@@ -143,9 +147,12 @@ class FocalProblem:
         patches = patches[:, : max(1, (patches[:, :, 0] >= 0).sum(axis=1).max())]
         used, model = patches[:, :, 0] >= 0, self.likelihood
         candidates = np.unique(patches[used, 0])
+        energy, tightness = np.divmod(patches[:, :, 1], self._n_tightenings)
+        deviations = np.repeat((used * model.deviations[energy])[:, :, None], model.fields.shape[1], 2)
+        deviations[:, :, 1:] *= model.tightenings[patches[:, :, 0], tightness, None]
         return Draws(
             np.where(used, np.searchsorted(candidates, patches[:, :, 0]), -1),
-            np.where(used, model.deviations[patches[:, :, 1]], 0.0),
+            deviations.reshape(len(patches), -1),
             candidates,
             model.fields[model.entries[candidates]].astype(float),
             model.norms[model.entries[candidates]] * self._unit,
@@ -168,7 +175,7 @@ class FocalProblem:
             count = rng.choice(len(self.log_counts), p=np.exp(self.log_counts))
             start = np.c_[
                 rng.choice(len(self._prior), count, p=shares @ self.dictionary.priors),
-                rng.integers(len(ENERGIES), size=count),
+                rng.integers(self._n_levels, size=count),
             ]
             scores = sampler.run(self.likelihood, moves, shares, start, betas[:-1], rng)[1]
             log_weights[i] = np.diff(betas) @ scores
@@ -190,7 +197,7 @@ class FocalProblem:
 
     def _log_posterior(self, visited: np.ndarray, scores: np.ndarray) -> np.ndarray:
         used = visited[:, :, 0] >= 0
-        each = np.log(np.where(used, self._prior[visited[:, :, 0]] / len(ENERGIES), 1.0))
+        each = np.log(np.where(used, self._prior[visited[:, :, 0]] / self._n_levels, 1.0))
         return scores + each.sum(axis=1) + self.log_counts[used.sum(axis=1)]
 
     def _hottest(self, found: np.ndarray, nats: float) -> float:
@@ -199,7 +206,8 @@ class FocalProblem:
         return nats / max(score, 100.0)
 
     def _level(self, energy: float) -> int:
-        return int(np.abs(np.log(ENERGIES / max(energy, 1.0))).argmin())
+        """Return the loosest level of about this energy."""
+        return int(np.abs(np.log(ENERGIES / max(energy, 1.0))).argmin()) * self._n_tightenings
 
     def _relevel(self, patches: np.ndarray) -> np.ndarray:
         """Give patches from another whitening an equal share of the excess energy."""
@@ -238,6 +246,8 @@ class FocalProblem:
             self.dictionary.priors,
             self._concentration,
             len(self.dictionary.extents),
+            self._n_levels,
+            self._n_tightenings,
             self.dictionary.neighbours.indptr.astype(np.int32, copy=False),
             self.dictionary.neighbours.indices.astype(np.int32, copy=False),
             proposal,

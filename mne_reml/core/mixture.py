@@ -72,8 +72,7 @@ class PatchMixture:
     @cached_property
     def conditional(self) -> tuple[np.ndarray, np.ndarray]:
         """Each draw's kernel (n_draws, r, m) and posterior covariance (n_draws, r, r)."""
-        fields = self.drawn_fields()
-        sd = np.repeat(self.deviations, self.fields.shape[1], axis=1)
+        fields, sd = self.drawn_fields(), self.deviations
         scale = sd[:, :, None] * sd[:, None]
         precision = np.eye(sd.shape[1]) + scale * (fields @ fields.swapaxes(1, 2))
         covariances = scale * np.linalg.inv(precision)

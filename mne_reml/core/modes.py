@@ -15,9 +15,9 @@ _MAX_MODES = 12
 # its amplitude. It caps the SNR that the sampler believes, so strong sources stay whole.
 _FIELD_ERROR = 0.03
 # Margins of a singular value over the edge of the noise's, whose own SD is about a half.
-_CLEAR = 2.0
+_CLEAR = 12.0
 _FAINT = 0.0
-_MAX_FAINT = 2
+_MAX_FAINT = 4
 _BOX_SIZES = (5, 10, 20)
 _MAX_BOX_SAMPLES = 320
 

@@ -13,6 +13,7 @@ _MISSED_POWER = 2e-3  # of the lead field, left out of the modes that patches ar
 _MODE_RANGE = (64, 128)
 _SEARCH_LOCATIONS = 1500  # about 1 cm apart on a cortex
 _SHIFT_NEIGHBOURS = 18
+_N_TIGHTENINGS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,8 @@ class Dictionary:
         The share of a patch's current at each location.
     slack : ndarray, shape (n_candidates, 0 or 2, 3)
         Directions across the patch in which current may also flow, scaled by ``loose``.
+    tightenings : ndarray, shape (n_candidates, n_tightenings)
+        Equally likely factors on the slack.
     fields : ndarray of float32, shape (n_candidates, 1 or 3, n_modes)
         The field of the normal current, then those of the slack.
     priors : ndarray, shape (1 + n_hints, n_candidates)
@@ -40,6 +43,7 @@ class Dictionary:
     extents: np.ndarray
     profiles: sparse.csr_array
     slack: np.ndarray
+    tightenings: np.ndarray
     fields: np.ndarray
     priors: np.ndarray
     neighbours: sparse.csr_array
@@ -63,9 +67,12 @@ class Dictionary:
         single = profiles.astype(np.float32)
         fields = (single @ (lead.normals[:, None].astype(np.float32) @ gain)[:, 0])[:, None]
         slack = np.zeros((len(fields), 0, 3))
+        looseness = np.sqrt(np.repeat(lead.loose, len(radii)))
+        # How well the normals are known differs between heads, so ``loose`` is an upper bound.
+        n_tightenings = _N_TIGHTENINGS if (looseness % 1).any() else 1
+        tightenings = looseness[:, None] ** np.arange(n_tightenings)
         if lead.loose.any():
-            slack = tangents(unit(profiles @ lead.normals))
-            slack *= np.sqrt(np.repeat(lead.loose, len(radii)))[:, None, None]
+            slack = tangents(unit(profiles @ lead.normals)) * looseness[:, None, None]
             pooled = (single @ gain.reshape(len(gain), -1)).reshape(len(fields), 3, -1)
             fields = np.concatenate([fields, slack.astype(np.float32) @ pooled], axis=1)
         # Weak currents are commoner than strong ones, so a source of given visibility
@@ -83,6 +90,7 @@ class Dictionary:
             radii,
             profiles,
             slack,
+            tightenings,
             fields,
             priors / priors.sum(axis=1, keepdims=True),
             neighbour_graph(lead.positions, _SHIFT_NEIGHBOURS),

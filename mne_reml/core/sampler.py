@@ -1,7 +1,7 @@
 """The compiled Markov chain over configurations of patches.
 
-A configuration is an integer array (max_sources, 2) of candidates and energy levels, and
-a count. The time courses are integrated out, so its likelihood is closed form: with A the
+A configuration is an integer array (max_sources, 2) of candidates and levels, and a count.
+A level sets a patch's energy and how closely its current follows the normal. The time courses are integrated out, so its likelihood is closed form: with A the
 whitened fields scaled by their prior SD and R Rᵀ = I + AᵀA, the log Bayes factor against
 no patch is ½‖R⁻¹AᵀY‖² − N ln|R|. One more patch adds only rows to R, so trying a
 candidate costs the same however many locations there are.
@@ -27,14 +27,16 @@ class Likelihood(NamedTuple):
 
     data: np.ndarray  # (n_columns, m) float32, whitened
     n_samples: int  # that the columns stand for
-    deviations: np.ndarray  # (n_levels,) prior SD of a patch's field at each level
+    deviations: np.ndarray  # (n_energies,) prior SD of a patch's field
+    tightenings: np.ndarray  # (n_candidates, n_tightenings) factors on that of its slack
     raw_fields: np.ndarray  # (n_candidates, d, m) float32
     whitener: np.ndarray  # (m, m) float32, upper triangular; or (0, 0) for none
     entries: np.ndarray  # (n_candidates + 1,) each one's row below, or 0; last, the rows in use
     fields: np.ndarray  # (n_candidates + 1, d, m) float32, whitened, of unit norm
     products: np.ndarray  # (n_candidates + 1, d, d + n_columns) with themselves and the data
     norms: np.ndarray  # (n_candidates + 1,) what the fields were divided by
-    slots: np.ndarray  # (max_sources, 2) the row and level of the patch in each slot
+    slots: np.ndarray  # (max_sources,) the row of the patch in each slot
+    scales: np.ndarray  # (max_sources * d,) the prior SD of each of their fields
     cholesky: np.ndarray  # R
     solved: np.ndarray  # R⁻¹AᵀY
 
@@ -46,6 +48,8 @@ class Moves(NamedTuple):
     priors: np.ndarray  # (1 + n_hints, n_candidates)
     concentration: np.ndarray  # Dirichlet prior of the shares of those rows
     n_extents: int
+    n_levels: int
+    n_tightenings: int  # level = energy * n_tightenings + tightness
     neighbour_starts: np.ndarray
     neighbours: np.ndarray
     proposal: np.ndarray  # (n_locations,) where new patches are tried
@@ -100,19 +104,21 @@ def place(model: Likelihood, slot: int, candidate: int, level: int) -> float:
     entry = model.entries[candidate] or _enter(model, candidate)
     fields, products, slots = model.fields, model.products, model.slots
     cholesky, solved, n_fields = model.cholesky, model.solved, fields.shape[1]
-    slots[slot, 0], slots[slot, 1] = entry, level
-    deviation, first = model.deviations[level], slot * n_fields
+    slots[slot], scales, first = entry, model.scales, slot * n_fields
+    energy, tightness = divmod(level, model.tightenings.shape[1])
+    scales[first] = model.deviations[energy]
+    for axis in range(1, n_fields):
+        scales[first + axis] = scales[first] * model.tightenings[candidate, tightness]
     for other in range(slot):
-        scale = deviation * model.deviations[slots[other, 1]]
         for j in range(n_fields):
-            values = _dots(fields, entry, fields[slots[other, 0], j], 0)
+            values, column = _dots(fields, entry, fields[slots[other], j], 0), other * n_fields + j
             for axis in range(n_fields):
-                cholesky[first + axis, other * n_fields + j] = scale * values[axis]
+                cholesky[first + axis, column] = scales[first + axis] * scales[column] * values[axis]
     explained, volume = 0.0, 1.0
     for axis in range(n_fields):
-        row = first + axis
+        row, deviation = first + axis, scales[first + axis]
         for j in range(axis):
-            cholesky[row, first + j] = deviation**2 * products[entry, axis, j]
+            cholesky[row, first + j] = deviation * scales[first + j] * products[entry, axis, j]
         pivot = 1.0 + deviation**2 * products[entry, axis, axis]
         for column in range(np.uint64(row)):
             value = cholesky[row, column]
@@ -197,7 +203,9 @@ def _perturb(
             extent = _below(rng, moves.n_extents)
         new = location * moves.n_extents + extent
     if kind < 0.1 or kind > 0.65:
-        level += _below(rng, 3) - 1
+        level += _below(rng, 2 * moves.n_tightenings + 1) - moves.n_tightenings
+    if not 0 <= level < moves.n_levels:
+        return candidate, level, 0.0
     ratio *= _prior(moves.priors, shares, new) / _prior(moves.priors, shares, candidate)
     return new, level, ratio
 
@@ -228,7 +236,7 @@ def _refine(
     current = place(model, last, patches[last, 0], patches[last, 1])
     for _ in range(_STEPS_PER_REFINEMENT):
         candidate, level, ratio = _perturb(moves, shares, patches[last, 0], patches[last, 1], rng)
-        if ratio > 0 and 0 <= level < len(model.deviations):
+        if ratio > 0:
             trial = place(model, last, candidate, level)
             if rng.random() < ratio * np.exp(beta * (trial - current)):
                 patches[last, 0], patches[last, 1], current = candidate, level, trial
@@ -237,12 +245,7 @@ def _refine(
 
 @_compiled
 def _restructure(
-    moves: Moves,
-    shares: np.ndarray,
-    patches: np.ndarray,
-    count: int,
-    n_levels: int,
-    rng: np.random.Generator,
+    moves: Moves, shares: np.ndarray, patches: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[int, float]:
     """Add or remove a patch, or neither, and move some of the others, in place.
 
@@ -254,7 +257,7 @@ def _restructure(
     if not 0 <= new_count < len(moves.log_counts):
         return count, 0.0
     if change == 1:
-        patches[count, 0], patches[count, 1] = _propose(moves, rng), _below(rng, n_levels)
+        patches[count, 0], patches[count, 1] = _propose(moves, rng), _below(rng, moves.n_levels)
     elif change == -1:
         _move_to_end(patches, count, rng)
     if change:
@@ -266,7 +269,7 @@ def _restructure(
         _move_to_end(patches, staying - moved, rng)
         slot = staying - moved - 1
         candidate, level, odds = _perturb(moves, shares, patches[slot, 0], patches[slot, 1], rng)
-        if odds == 0 or not 0 <= level < n_levels:
+        if odds == 0:
             return count, 0.0
         patches[slot, 0], patches[slot, 1] = candidate, level
         ratio *= odds
@@ -320,7 +323,7 @@ def run(
                 continue
             for slot in range(count):
                 trial[slot, 0], trial[slot, 1] = patches[slot, 0], patches[slot, 1]
-            new_count, ratio = _restructure(moves, shares, trial, count, len(model.deviations), rng)
+            new_count, ratio = _restructure(moves, shares, trial, count, rng)
             if ratio > 0:
                 score = log_bayes_factor(model, trial, new_count)
                 if rng.random() < ratio * np.exp(beta * (score - current)):

@@ -32,7 +32,7 @@ class Focal:
         self,
         prefer: Any = None,
         *,
-        extents: Sequence[float] = (0.0, 0.005, 0.009, 0.015),
+        extents: Sequence[float] = (0.004, 0.008, 0.014),
         max_sources: int = 10,
         n_chains: int = 4,
         n_draws: int = 512,
