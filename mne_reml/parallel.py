@@ -27,6 +27,19 @@ def one_thread() -> Any:
     return _controller().limit(limits=1, user_api="blas")
 
 
+class _Shared:
+    """A function that looks large, so that joblib sends it to Dask's workers only once."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+    def __sizeof__(self) -> int:
+        return 2**20
+
+
 def _run_batch(function: Callable[..., T], batch: Sequence[tuple]) -> list[T]:
     with one_thread():
         return [function(*arguments) for arguments in batch]
@@ -44,8 +57,9 @@ def run_all(
     # Each batch ships the model to a worker, so there are few; interleaved, they are even.
     n_batches = len(jobs) if n_workers == 1 else min(len(jobs), 4 * n_workers)
     streams = get_active_backend()[0].supports_return_generator
+    shared = _Shared(function)
     batches = Parallel(n_jobs, return_as="generator" if streams else "list")(
-        delayed(_run_batch)(function, jobs[i::n_batches]) for i in range(n_batches)
+        delayed(_run_batch)(shared, jobs[i::n_batches]) for i in range(n_batches)
     )
     results: list[Any] = [None] * len(jobs)
     quiet = not logger.isEnabledFor(logging.INFO)

@@ -49,7 +49,7 @@ def whitened_samples(epochs: Sequence[Epoch]) -> np.ndarray:
 
 def noise_level(epochs: Sequence[Epoch]) -> float:
     """Return the expected noise variance of the whitened samples."""
-    return float(np.mean([1 / epoch.nave for epoch in epochs]))
+    return float(1 / np.mean([epoch.nave for epoch in epochs]))
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,8 @@ _MAX_MODES = 12
 # What no patch will match of a real source's field, along any one direction, as a share of
 # its amplitude. It caps the SNR that the sampler believes, so strong sources stay whole.
 _FIELD_ERROR = 0.03
-# Margins of a singular value over the edge of the noise's, whose own SD is about a half.
+# A singular value this far above the noise's largest is too clear to gain from a box.
 _CLEAR = 12.0
-_FAINT = 0.0
 _MAX_FAINT = 4
 _BOX_SIZES = (5, 10, 20)
 _MAX_BOX_SAMPLES = 320
@@ -44,10 +43,10 @@ class TemporalModes:
         energies, courses = _singular(white)
         edge = np.sqrt(n_modes) + np.sqrt(n_samples)
         count = np.count_nonzero(energies[:_MAX_MODES] > (edge + _CLEAR) ** 2)
-        chosen, sizes = courses[:count], [n_samples] * count
+        chosen, sizes = courses[:count], [float(n_samples)] * count
         for _ in range(min(_MAX_FAINT, _MAX_MODES - count, len(energies) - count)):
             margin, course, size = _faint_mode(white - (white @ chosen.T) @ chosen)
-            if margin < _FAINT and len(chosen):
+            if margin < 0 and len(chosen):
                 break
             course -= (chosen @ course) @ chosen
             chosen, sizes = np.vstack([chosen, course / np.linalg.norm(course)]), [*sizes, size]
@@ -71,8 +70,8 @@ def _singular(white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return energies[::-1], courses / np.maximum(np.linalg.norm(courses, axis=1)[:, None], 1e-150)
 
 
-def _faint_mode(white: np.ndarray) -> tuple[float, np.ndarray, int]:
-    """Return the most striking course's margin over noise, itself, and its box's size.
+def _faint_mode(white: np.ndarray) -> tuple[float, np.ndarray, float]:
+    """Return the most striking course's margin over noise, itself, and the samples it cost.
 
     A response is brief or slow. Inside a box of time and frequency that holds it, it
     competes with the noise of ten samples rather than of all.
@@ -80,32 +79,42 @@ def _faint_mode(white: np.ndarray) -> tuple[float, np.ndarray, int]:
     n_modes, n_samples = white.shape
     energies, courses = _singular(white)
     margin = np.sqrt(max(energies[0], 0)) - np.sqrt(n_modes) - np.sqrt(n_samples)
-    best = margin, courses[0].copy(), n_samples
-    slow = white[:, :_MAX_BOX_SAMPLES]
-    gram = slow.T @ slow
-    for boxes in _boxes(slow.shape[1]):
-        size, grams = boxes.shape[1], boxes @ gram @ boxes.swapaxes(1, 2)
+    best = margin, courses[0].copy(), float(n_samples)
+    to_time, boxes = _boxes(min(n_samples, _MAX_BOX_SAMPLES))
+    in_time = to_time @ white.T[:_MAX_BOX_SAMPLES]
+    # The best of many boxes of noise is as loud as one larger box. In white noise of 20 to
+    # 128 modes and 12 to 1,000 samples, it stays below this allowance four times in five.
+    luck = max(0.27 * np.log(1 + sum(map(len, boxes))) - 0.4, 0.0)
+    for rows in boxes:
+        inside, root_size = in_time[rows], np.sqrt(rows.shape[1]) + luck
+        grams = inside @ inside.swapaxes(1, 2)
         tops = np.linalg.eigvalsh(grams)[:, -1]
-        margin, at = np.sqrt(max(tops.max(), 0)) - np.sqrt(n_modes) - np.sqrt(size), tops.argmax()
+        margin, at = np.sqrt(max(tops.max(), 0)) - np.sqrt(n_modes) - root_size, tops.argmax()
         if margin > best[0]:
-            course = np.linalg.eigh(grams[at])[1][:, -1] @ boxes[at]
-            best = margin, np.pad(course, (0, n_samples - len(course))), size
+            course = np.linalg.eigh(grams[at])[1][:, -1] @ to_time[rows[at]]
+            best = margin, np.pad(course, (0, n_samples - len(course))), root_size**2
     return best
 
 
 @lru_cache(maxsize=8)
-def _boxes(n_samples: int) -> list[np.ndarray]:
-    """Return orthonormal bases (n_boxes, size, N) of overlapping windows below each octave."""
-    by_size = []
-    for size in _BOX_SIZES:
-        boxes, band = [], n_samples
-        while band >= size < n_samples:
-            to_time = fft.idct(np.eye(band, n_samples), norm="ortho", axis=0)
-            starts = np.linspace(0, band - size, int(np.ceil(3 * (band - size) / size)) + 1)
-            boxes += [to_time[start : start + size] for start in starts.round().astype(int)]
-            band = int(band / np.sqrt(2)) if n_samples <= 100 else band // 2
-        by_size += [np.array(boxes)] if boxes else []
-    return by_size
+def _boxes(n_samples: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return the time samples (k, N) of ever lower bands, and overlapping windows of them.
+
+    The windows of each size are rows (n_boxes, size), which are orthonormal within a box.
+    """
+    bands = [n_samples]
+    while (band := int(bands[-1] / (np.sqrt(2) if n_samples <= 100 else 2))) >= _BOX_SIZES[0]:
+        bands.append(band)
+    to_time = [fft.idct(np.eye(band, n_samples), norm="ortho", axis=0) for band in bands]
+    boxes = []
+    for size in (size for size in _BOX_SIZES if size < n_samples):
+        starts = [
+            first + np.linspace(0, band - size, int(np.ceil(3 * (band - size) / size)) + 1)
+            for first, band in zip(np.cumsum([0, *bands]), bands, strict=False)
+            if band >= size
+        ]
+        boxes.append(np.concatenate(starts).round().astype(int)[:, None] + np.arange(size))
+    return np.vstack(to_time), boxes
 
 
 def _signal_energy(energy: np.ndarray, n_modes: int, n_samples: np.ndarray) -> np.ndarray:
