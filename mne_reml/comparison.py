@@ -1,6 +1,7 @@
 """The entry points for choosing between priors."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from mne.utils import logger
 from numpy.typing import ArrayLike
 
-from .adapters.evoked import check_evoked, time_window
+from .adapters.evoked import Recording, check_evoked, time_window
 from .adapters.forward import Loose
 from .adapters.noise import NoisePriors
 from .adapters.sensors import Rank
@@ -57,6 +58,7 @@ class ModelSet:
         self,
         evoked: mne.Evoked,
         *,
+        names: Sequence[str] | None = None,
         tmin: float | None = None,
         tmax: float | None = None,
         criterion: str = "evidence",
@@ -68,6 +70,8 @@ class ModelSet:
         ----------
         evoked : mne.Evoked
             With the models' channels, in any order.
+        names : list of str, optional
+            Score only these models.
         tmin, tmax, criterion, verbose
             As in :func:`compare_priors`.
 
@@ -77,18 +81,23 @@ class ModelSet:
             The same as from :func:`compare_priors`.
         """
         _check_criterion(criterion)
+        names = list(self.models) if names is None else names
+        if isinstance(names, str) or not names or not set(names) <= set(self.models):
+            raise ValueError(f"names must list some of {list(self.models)}, got {names!r}.")
+        models = {name: self.models[name] for name in names}
         with mne.use_log_level(verbose), one_thread():
             recording = self._workspace.read(evoked, tmin, tmax)
             samples, level = whitened_samples(recording.epochs), noise_level(recording.epochs)
             scorer = Scorer(self._workspace, samples, recording.baseline, level, self._seed)
-            priors = [model.priors for model in self.models.values()]
+            priors = [model.priors for model in models.values()]
             scores = scorer.scores(priors, criterion == "evidence", self._n_jobs)
-            named = dict(zip(self.models, scores, strict=True))
+            named = dict(zip(models, scores, strict=True))
             if stuck := [name for name, score in named.items() if not score.converged]:
                 logger.warning(f"The weights of {stuck} have not converged.")
-        # The estimates are made later, by when the caller may have changed the data.
-        options = {"evoked": evoked.copy(), "tmin": tmin, "tmax": tmax, "verbose": verbose}
-        estimates = {n: Lazy(partial(model.apply, **options)) for n, model in self.models.items()}
+        estimates = {
+            name: Lazy(partial(_estimate, model, recording, verbose))
+            for name, model in models.items()
+        }
         window = float(recording.times[0]), float(recording.times[-1])
         return Comparison(named, estimates, criterion, window)
 
@@ -314,8 +323,8 @@ def compare_group(
     Returns
     -------
     GroupComparison
-        Frequencies and protected exceedance probabilities. The models are in the order of the
-        first table's ``names``.
+        Frequencies and protected exceedance probabilities, with the models in the order of
+        the first table.
     """
     values: Any = [log_evidence] if isinstance(log_evidence, Comparison) else log_evidence
     if isinstance(values, list | tuple) and any(isinstance(row, Comparison) for row in values):
@@ -329,7 +338,14 @@ def compare_group(
                     f"the {first.criterion} of {first.names}."
                 )
         values = [[table.log_evidence[name] for name in first.names] for table in values]
+        result = random_effects.compare_group(values, prior_count=prior_count)
+        return replace(result, names=tuple(first.names))
     return random_effects.compare_group(values, prior_count=prior_count)
+
+
+def _estimate(model: InverseModel, recording: Recording, verbose: Verbose) -> Any:
+    with mne.use_log_level(verbose), one_thread():
+        return model._fit_jointly(recording, None).estimate(np.ones(1))
 
 
 def _check_criterion(criterion: str) -> None:
@@ -340,7 +356,10 @@ def _check_criterion(criterion: str) -> None:
 def _checked_windows(evoked: mne.Evoked, windows: Windows) -> list[tuple[float, float]]:
     check_evoked(evoked)
     times, sfreq = evoked.times, evoked.info["sfreq"]
-    given = np.asarray(windows, float)
+    try:
+        given = np.asarray(windows, float)
+    except (TypeError, ValueError):
+        given = np.zeros(0)  # refused below
     if given.ndim == 0:
         after = times[times > -0.5 / sfreq]
         if not 0.5 < given * sfreq < len(after) + 0.5:

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import binary_dilation
 
-from .core.solver import Solution, Solver
+from .core.crossfit import Fold, fit_folds
+from .core.solver import _NOISE_FLOOR, Solution, Solver
 from .parallel import one_thread, run_all
 from .priors import Focal, Prior
 from .workspace import Workspace
 
 Model = Sequence[Prior | Focal]
-_WHOLE = -1  # in place of the number of a fold
+_WHOLE: tuple[int, ...] = ()  # in place of the numbers of folds
 _RUN = 6  # cosines; longer runs would leave a slow response to one fold
 
 
@@ -37,11 +38,11 @@ class _Term(NamedTuple):
 
     sign: int
     priors: Model
-    fold: int
+    folds: tuple[int, ...]
 
     @property
-    def key(self) -> tuple[int, ...]:
-        return self.fold, *map(id, self.priors)
+    def key(self) -> tuple[object, ...]:
+        return self.folds, *map(id, self.priors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,28 +73,33 @@ class Scorer:
         """Return each model's log evidence if ``fair``, and else its maximised log-likelihood."""
         sums = [self._terms(model) if fair else [_Term(1, model, _WHOLE)] for model in models]
         distinct = {term.key: term for terms in sums for term in terms}
-        jobs = [self._job(term) for term in distinct.values()]
+        jobs = [(self._parts(term), self.level, self.seed) for term in distinct.values()]
         fits = dict(zip(distinct, run_all(_fit, jobs, n_jobs, "Fitting models"), strict=True))
         return [_total(terms, [fits[term.key] for term in terms], fair) for terms in sums]
 
     def _terms(self, priors: Model) -> list[_Term]:
-        """Credit priors derived from some samples only with what they add on the others."""
+        """Score priors that are derived from some samples only on the others."""
         plain = _without_derived(priors)
-        terms = [_Term(1, plain, _WHOLE)]
-        if len(plain) < len(priors) and self.samples.shape[1] > 1:
-            for fold in (0, 1):
-                terms += [_Term(1, priors, fold), _Term(-1, plain, fold)]
-        return terms
+        if len(plain) == len(priors) or self.samples.shape[1] < 2:
+            return [_Term(1, plain, _WHOLE)]
+        if not any(isinstance(prior, Focal) for prior in priors):
+            return [_Term(1, priors, (0, 1))]
+        # Patches are found from all samples, so derived priors get what they add in each fold.
+        added = [
+            _Term(sign, p, (fold,)) for fold in (0, 1) for sign, p in ((1, priors), (-1, plain))
+        ]
+        return [_Term(1, plain, _WHOLE), *added]
 
-    def _job(self, term: _Term) -> tuple[Solver, np.ndarray, float, int]:
-        scored = source = self.samples
-        if term.fold != _WHOLE:
-            masks = fold_masks(self.samples.shape[1])[term.fold]
-            scored, source = (self.samples[:, mask] for mask in masks)
-        # Part of a noiseless simulation can be zero, and then there is nothing to derive from.
-        priors = term.priors if source.any() else _without_derived(term.priors)
-        solver = self.workspace.solver(priors, source, self.baseline)
-        return solver, scored, self.level, self.seed
+    def _parts(self, term: _Term) -> list[tuple[Solver, np.ndarray]]:
+        """Return each fold's model, built from the other samples, and the samples to score."""
+        samples, parts = self.samples, []
+        masks = fold_masks(samples.shape[1])
+        splits = [(samples[:, masks[k][0]], samples[:, masks[k][1]]) for k in term.folds]
+        for scored, source in splits or [(samples, samples)]:
+            # Part of a noiseless simulation can be zero, and then there is nothing to derive from.
+            priors = term.priors if source.any() else _without_derived(term.priors)
+            parts.append((self.workspace.solver(priors, source, self.baseline), scored))
+        return parts
 
 
 def fold_masks(n_samples: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -136,7 +142,13 @@ def _without_derived(priors: Model) -> Model:
     return [prior for prior in priors if isinstance(prior, Focal) or not prior.uses_data]
 
 
-def _fit(solver: Solver, samples: np.ndarray, level: float, seed: int) -> _Fit:
+def _fit(parts: Sequence[tuple[Solver, np.ndarray]], level: float, seed: int) -> _Fit:
+    solver, samples = parts[0]
+    if len(parts) > 1:
+        folds = [Fold(scored, own.components) for own, scored in parts]
+        floor = _NOISE_FLOOR * max(np.mean(fold.samples**2) for fold in folds)
+        reml = fit_folds(folds, dict.fromkeys(solver.scales, floor))
+        return _Fit(reml.log_evidence, 0.0, reml.log_likelihood, reml.converged)
     if not samples.any():
         return _Fit(0.0, 0.0, 0.0, True)
     solution = solver.solve(samples, np.random.default_rng(seed), level, draw=False)

@@ -82,8 +82,6 @@ def roc_auc(estimate: ArrayLike, truth: ArrayLike) -> float:
         The chance that an active location has a stronger estimate than a silent one, with ties
         counted as half: 1 is perfect and 0.5 is chance.
     """
-    from sklearn.metrics import roc_auc_score
-
     strength = _strength(estimate, "estimate")
     active = _strength(truth, "truth") > 0
     if len(active) != len(strength):
@@ -93,7 +91,9 @@ def roc_auc(estimate: ArrayLike, truth: ArrayLike) -> float:
             "truth must have both active and silent locations, "
             f"but {active.sum()} of {len(active)} are active."
         )
-    return float(roc_auc_score(active, strength))
+    silent = np.sort(strength[~active])
+    weaker = [np.searchsorted(silent, strength[active], side) for side in ("left", "right")]
+    return float(np.mean(weaker) / len(silent))
 
 
 def earth_movers_distance(

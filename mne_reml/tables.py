@@ -1,13 +1,13 @@
 """The results of comparing priors."""
 
 from collections.abc import Mapping, Sequence
-from html import escape
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
 from .core.lazy import Lazy
+from .display import html_table
 from .estimate.group import model_average
 from .evidence import Score
 
@@ -305,11 +305,4 @@ def _as_text(title: str, rows: list[list[str]]) -> str:
 
 
 def _as_html(title: str, rows: list[list[str]]) -> str:
-    def line(cells: list[str], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-
-    body = "".join(line(row, "td") for row in rows[1:])
-    return (
-        f"<table><caption>{escape(title)}</caption>"
-        f"<thead>{line(rows[0], 'th')}</thead><tbody>{body}</tbody></table>"
-    )
+    return html_table(title, rows[1:], rows[0])

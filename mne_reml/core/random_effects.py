@@ -16,7 +16,7 @@ _MAX_ITERATIONS = 100_000
 _TOLERANCE = 1e-9  # in subjects
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class GroupComparison:
     """How common each model is in the population.
 
@@ -34,6 +34,8 @@ class GroupComparison:
         The probability that each subject follows each model. Rows sum to one.
     concentration : ndarray, shape (n_models,)
         The parameters of the Dirichlet posterior over the frequencies.
+    names : tuple of str
+        The models' names, if the evidence came from tables.
     """
 
     expected_frequencies: NDArray[np.float64]
@@ -42,6 +44,24 @@ class GroupComparison:
     protected_exceedance: NDArray[np.float64]
     attributions: NDArray[np.float64]
     concentration: NDArray[np.float64]
+    names: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        """List each model's frequency and protected exceedance probability."""
+        names = self.names or [f"model {k}" for k in range(len(self.exceedance))]
+        width = max(map(len, names))
+        rows = zip(names, self.expected_frequencies, self.protected_exceedance, strict=True)
+        return "\n".join(
+            [
+                f"<GroupComparison | {len(self.attributions)} subjects, "
+                f"omnibus risk {self.omnibus_risk:.3f}>",
+                f"  {'':<{width}}  frequency  protected exceedance",
+                *(
+                    f"  {name:<{width}}  {share:9.3f}  {chance:20.3f}"
+                    for name, share, chance in rows
+                ),
+            ]
+        )
 
 
 def compare_group(log_evidence: ArrayLike, *, prior_count: float = 1.0) -> GroupComparison:

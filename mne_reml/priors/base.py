@@ -110,7 +110,8 @@ class Prior(ABC):
         -------
         array, sparse array, LowRank or dict
             Variances (n_locations,), a matrix (n_locations, n_locations) or a factor. A dict
-            of these gives each entry its own weight.
+            of these gives each entry its own weight; an empty one suits a prior that only
+            has a :meth:`support`.
         """
 
     def support(self, context: Context) -> np.ndarray | None:

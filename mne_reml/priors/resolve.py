@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 import mne
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import ArpackNoConvergence, eigsh
 
 from ..adapters.space import AnyLabel
 from ..core.components import LowRank, SourceCovariance
@@ -21,6 +20,9 @@ from .smoothness import Smoothness
 
 PriorLike: TypeAlias = Prior | Focal | str | AnyLabel
 Priors: TypeAlias = Sequence[PriorLike] | PriorLike | None
+
+_LANCZOS_STEPS = 40
+_NEGATIVE_SLACK = 2e-3  # of the largest variance; a kernel cut off in its tail falls this short
 
 # Shared instances, so that models which name the same prior share what is built for it.
 NAMED: dict[str, Prior | Focal] = {
@@ -147,10 +149,18 @@ def _checked(given: Covariance, name: str, n_locations: int) -> SourceCovariance
 
 
 def _has_negative_eigenvalue(matrix: sparse.csr_array) -> bool:
-    """Look with a few Lanczos steps; a clearly negative eigenvalue is found first."""
-    start = np.cos(np.arange(matrix.shape[0]) ** 2.0)
-    shifted = matrix + sparse.eye_array(matrix.shape[0])  # so that tol is absolute near zero
-    try:
-        return bool(eigsh(shifted, 1, which="SA", v0=start, tol=1e-3, maxiter=20)[0][0] < 0.998)
-    except ArpackNoConvergence:
-        return False
+    """Look in a small Krylov subspace, where a clearly negative eigenvalue shows early.
+
+    ARPACK would wait for convergence, which a dense spectrum does not grant.
+    """
+    size = matrix.shape[0]
+    basis, images = np.zeros((2, min(_LANCZOS_STEPS, size), size))
+    vector = np.cos(np.arange(size) ** 2.0)
+    for step in range(len(basis)):
+        for _ in range(2):  # once is not enough after cancellation
+            vector = vector - (basis @ vector) @ basis
+        if np.linalg.norm(vector) < 1e-8:
+            break
+        basis[step] = vector / np.linalg.norm(vector)
+        vector = images[step] = matrix @ basis[step]
+    return bool(np.linalg.eigvalsh(basis @ images.T)[0] < -_NEGATIVE_SLACK)

@@ -1,0 +1,206 @@
+"""Calibration on request, and on joblib's backends."""
+
+import warnings
+from functools import partial
+
+import joblib
+import mne
+import numpy as np
+import pytest
+
+import mne_reml
+from mne_reml.priors import Focal
+from mne_reml.simulation import Distributed, Patches, Simulator
+
+
+@pytest.fixture(scope="module")
+def head(make_head):
+    return make_head("biosemi32", "ico2")
+
+
+def make_model(head, priors="identity", **options):
+    return mne_reml.make_inverse_model(
+        head.info, head.fwd, priors, noise_cov=head.noise_cov, **options
+    )
+
+
+def make_simulator(head, sources=None, **options):
+    options = dict(noise=head.noise_cov, snr=(0, 10), tmin=-0.05, tmax=0.1) | options
+    return Simulator(head.info, head.fwd, sources, **options)
+
+
+def assert_same(first, second):
+    np.testing.assert_allclose(first.maps.intervals, second.maps.intervals, rtol=1e-6)
+    np.testing.assert_allclose(first.maps.regions, second.maps.regions, rtol=1e-6)
+
+
+def test_with_a_response_it_is_the_automatic_calibration(head):
+    evoked, model = make_simulator(head)(0).evoked, make_model(head)
+    assert_same(mne_reml.calibrate(model, evoked), model.apply(evoked).calibration)
+    one, other = (
+        mne_reml.calibrate(model, evoked, n_simulations=10, random_state=seed) for seed in (1, 2)
+    )
+    assert one.description["n_simulations"] == 10
+    assert not np.allclose(one.maps.intervals, other.maps.intervals)
+
+
+def test_a_users_simulator_mends_coverage_on_new_data(head, tmp_path):
+    simulator = make_simulator(head, Distributed(), tmin=0)
+
+    def three_times_the_truth(rng):  # as if the forward's gain were a third of what it should be
+        evoked, truth, _ = simulator(rng)
+        return evoked, truth * 3
+
+    calibration = mne_reml.calibrate(make_model(head), three_times_the_truth, n_simulations=40)
+    assert calibration.description["simulator"] == "three_times_the_truth"
+    calibration.save(tmp_path / "own-cal.h5")
+    model = make_model(head, calibration=tmp_path / "own-cal.h5")
+    covered = {True: [], False: []}
+    for seed in range(1000, 1015):
+        evoked, truth = three_times_the_truth(seed)
+        stc = model.apply(evoked)
+        for calibrated, shares in covered.items():
+            lower, upper = stc.credible_interval(0.8, calibrated=calibrated)
+            shares.append(((lower.data <= truth.data) & (truth.data <= upper.data)).mean())
+    assert np.mean(covered[False]) < 0.5
+    assert np.mean(covered[True]) == pytest.approx(0.8, abs=0.03)
+
+
+def test_coverage_on_new_data_is_nominal_in_a_window(head):
+    simulator = make_simulator(head, Distributed(n_active=100))
+    calibration = mne_reml.calibrate(make_model(head), simulator, tmin=0.005, n_simulations=60)
+    model, covered = make_model(head, calibration=calibration), []
+    for seed in range(1000, 1030):
+        evoked, truth, _ = simulator(seed)
+        lower, upper = model.apply(evoked, tmin=0.005).credible_interval(0.9)
+        true = truth.crop(0.005).data
+        covered.append(np.mean((lower.data <= true) & (true <= upper.data)))
+    assert np.mean(covered) == pytest.approx(0.9, abs=0.02)
+
+
+def test_a_vector_or_partial_truth_means_the_same(head):
+    scalar, vector = (make_simulator(head, pick_ori=ori) for ori in ("normal", "vector"))
+
+    def only_the_active(rng):
+        evoked, truth, _ = scalar(rng)
+        active = truth.data.any(axis=1)
+        vertices = [v[a] for v, a in zip(truth.vertices, np.split(active, 2), strict=True)]
+        return evoked, mne.SourceEstimate(truth.data[active], vertices, truth.tmin, truth.tstep)
+
+    expected, *others = (
+        mne_reml.calibrate(make_model(head), simulator, n_simulations=10)
+        for simulator in (scalar, vector, only_the_active)
+    )
+    for other in others:
+        assert_same(other, expected)
+
+
+@pytest.fixture(scope="module")
+def focal(head):
+    """A focal model, a simulator, and their calibration in one process."""
+    model = make_model(head, [Focal(n_chains=2, n_draws=32)])
+    simulator = make_simulator(head, Patches(2))
+    return model, simulator, mne_reml.calibrate(model, simulator, n_simulations=10)
+
+
+def test_centres_calibrate_regions(focal):
+    assert focal[2].coverage["regions"].n_simulations >= 8
+    assert focal[2].coverage["regions"].after[-1] > 0.6
+
+
+def test_any_number_of_workers_gives_one_result(focal):
+    model, simulator, expected = focal
+    assert_same(mne_reml.calibrate(model, simulator, n_simulations=10, n_jobs=2), expected)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda sim, rng: sim(rng).evoked, "must return"),
+        (lambda sim, rng: (sim(rng).evoked, np.zeros((324, 31))), "must return"),
+        (lambda sim, rng: sim(0), "same response for two seeds"),
+        (lambda sim, rng: sim(np.random.default_rng()), "two responses for one seed"),
+        (lambda sim, rng: (sim(rng).evoked, sim(0).truth.crop(0)), "must be the same"),
+        (lambda sim, rng: (sim(rng).evoked, sim(0).truth * 1e9), "in A·m"),
+        (lambda sim, rng: (sim(rng).evoked, sim(0).truth * np.nan), "finite"),
+        (lambda sim, rng: (*sim(rng)[:2], [[-45, -20, 45]]), "in metres"),
+        (lambda sim, rng: (sim(rng).evoked.drop_channels("Cz"), sim(0).truth), "needs 'Cz'"),
+        (
+            lambda sim, rng: (sim(rng).evoked, sim(0).truth.expand([np.arange(200)] * 2)),
+            "vertices that the model lacks",
+        ),
+    ],
+)
+def test_a_faulty_simulator_is_named(head, fault, message):
+    simulator = make_simulator(head)
+    with pytest.raises((TypeError, ValueError), match=message):
+        mne_reml.calibrate(make_model(head), lambda rng: fault(simulator, rng))
+
+
+def test_bad_arguments_are_named(head):
+    simulator = make_simulator(head)
+    with pytest.raises(TypeError, match="make_inverse_model"):
+        mne_reml.calibrate(head.fwd, simulator)
+    with pytest.raises(TypeError, match="got Simulation"):
+        mne_reml.calibrate(make_model(head), simulator(0))
+    with pytest.raises(ValueError, match="from 10 to"):
+        mne_reml.calibrate(make_model(head), simulator, n_simulations=3)
+    with pytest.raises(ValueError, match="must be a vector estimate"):
+        mne_reml.calibrate(make_model(head, pick_ori="vector"), simulator)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Two worker processes on the loopback interface."""
+    distributed = pytest.importorskip("distributed", reason="the dask extra is not installed")
+    options = dict(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    with distributed.LocalCluster(**options) as local, distributed.Client(local) as client:
+        yield client
+
+
+def on_dask(client, work):
+    """Return what the work gives under joblib's Dask backend, and check that workers did it."""
+
+    def tasks_run():
+        return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+    before = tasks_run()
+    # Raised in Dask's event loop, a warning would leave joblib waiting for ever.
+    with warnings.catch_warnings(record=True) as caught, joblib.parallel_config(backend="dask"):
+        warnings.simplefilter("always", UserWarning)
+        result = work()
+    assert not [warning for warning in caught if "large graph" in str(warning.message)]
+    assert tasks_run() > before
+    return result
+
+
+def test_calibrations_on_dask(focal, cluster):
+    model, simulator, expected = focal
+    own = partial(mne_reml.calibrate, model, simulator, n_simulations=10)
+    automatic = partial(mne_reml.calibrate, model, simulator(0).evoked, n_simulations=10)
+    assert_same(on_dask(cluster, partial(own, n_jobs=2)), expected)
+    assert_same(on_dask(cluster, partial(automatic, n_jobs=2)), automatic())
+
+
+def test_a_comparison_on_any_workers(head, focal, cluster):
+    model, simulator, _ = focal
+    models = [model.priors, ["identity"], ["identity", "beamformer"]]
+    compare = partial(
+        mne_reml.compare_priors, simulator(0).evoked, head.fwd, models, noise_cov=head.noise_cov
+    )
+    expected = compare().log_evidence
+    for table in (compare(n_jobs=2), on_dask(cluster, partial(compare, n_jobs=2))):
+        assert table.log_evidence == pytest.approx(expected, abs=1e-4)
+
+
+def test_many_subjects_on_dask(head, focal, cluster):
+    _, simulator, calibration = focal
+    options = dict(noise_cov=head.noise_cov, calibration=calibration)
+    jobs = [
+        joblib.delayed(mne_reml.apply_inverse)(simulator(seed).evoked, head.fwd, **options)
+        for seed in range(3)
+    ]
+    remote, local = on_dask(cluster, lambda: joblib.Parallel(2)(jobs)), joblib.Parallel(1)(jobs)
+    for pair in [*zip(remote, local, strict=True), map(mne_reml.group_mean, (remote, local))]:
+        first, second = (stc.credible_interval()[1].data for stc in pair)
+        np.testing.assert_allclose(first, second, rtol=1e-6, atol=1e-15)
