@@ -15,7 +15,7 @@ import numpy as np
 import mne_reml
 
 _PRIOR_HELP = "focal, identity, smoothness, prelocalization, beamformer, or a .label file"
-_DEMO_SOURCES = {"Left temporal": (-0.055, -0.022, 0.006), "Right central": (0.044, -0.016, 0.046)}
+_DEMO_SOURCES = {"Left central": (-0.044, -0.020, 0.046), "Right temporal": (0.05, -0.06, 0.01)}
 _DEMO_LATENCIES = (0.11, 0.15)  # s
 _DEMO_SIMULATIONS = 40  # a third of the default, to finish within a minute
 
@@ -250,11 +250,13 @@ def _demo(args: argparse.Namespace) -> str:
 def _draw_demo(head: Any, stc: Any, truth: Any, centres: np.ndarray, path: Path) -> None:
     import matplotlib.pyplot as plt
 
-    fig = plt.figure(figsize=(11.2, 5.6))
+    fig: Any = plt.figure(figsize=(11.2, 5.6))
     top, bottom = fig.subfigures(2, height_ratios=(2.7, 2.9))
     left, right = top.subfigures(1, 2)
     shared: dict[str, Any] = {"subjects_dir": head.subjects_dir, "views": "lateral", "show": False}
     shared["time"] = float(np.mean(_DEMO_LATENCIES))
+    both = (x.copy().crop(shared["time"], shared["time"]).data for x in (stc, truth))
+    shared["vmax"] = 2 * np.ceil(1e9 * max(np.abs(data).max() for data in both) / 2)
     labels = {
         name: head.label(1e3 * at, 20) for name, at in zip(_DEMO_SOURCES, centres, strict=True)
     }

@@ -76,8 +76,7 @@ def plot_brain(
     }
     brain = shown.stc.plot(subjects_dir=folder.parents[1], **(defaults | options))
     # The unit goes here, because VTK draws a colour bar's title over its ticks.
-    heading = shown.title if shown.time is None else f"{shown.title}, in {shown.unit}"
-    brain.add_text(0.02, 0.92, heading, "title", font_size=9)
+    brain.add_text(0.02, 0.92, shown.heading, "title", font_size=9)
     # MNE fills each panel with cortex; this leaves room for the colour bar.
     brain.show_view(distance=2.3 * np.ptp(halves[0].points, axis=0).max())
 

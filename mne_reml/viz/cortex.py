@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import mne
 import numpy as np
@@ -13,8 +13,8 @@ from scipy.spatial import KDTree
 from ..estimate.regions import Region
 from .style import percent
 
-Area = Region | mne.Label | mne.BiHemiLabel
-Outlines = Area | Sequence[Area] | Mapping[str, Area | Sequence[Area]] | None
+Area: TypeAlias = Region | mne.Label | mne.BiHemiLabel
+Outlines: TypeAlias = Area | Sequence[Area] | Mapping[str, Area | Sequence[Area]] | None
 
 HEMISPHERES = ("lh", "rh")
 _OUTLINE_COLORS = ("#000000", "#009E73", "#7B2CBF", "#0072B2", "#CC79A7", "#8B5A00")

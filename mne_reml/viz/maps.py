@@ -51,6 +51,11 @@ class Map:
         return -self.vmax if self.signed else 0.0
 
     @property
+    def heading(self) -> str:
+        """The title with the unit of a current, for viewers that show the time themselves."""
+        return self.title if self.time is None else f"{self.title}, in {self.unit}"
+
+    @property
     def caption(self) -> str:
         """The title, with the time if the map has one."""
         return self.title if self.time is None else f"{self.title}, {milliseconds(self.time)}"
@@ -79,11 +84,11 @@ def make_map(
     if kind in ("probability", "regions"):
         chances = _part(_probabilities(stc, kind, level), part)
         if kind == "regions":
-            title, unit = f"{percent(level)} credible regions", "P(exists)"
+            title = f"{percent(level)} credible regions, by the probability of their source"
         else:
-            title, unit = "Probability that a source covers the location", "Probability"
+            title = "Probability that a source covers the location"
         colors = _colormap("RdPu", _UNLIKELY if kind == "probability" else 0.0)
-        return Map(chances, title, unit, None, False, vmax or 1.0, colors)
+        return Map(chances, title, "Probability", None, False, vmax or 1.0, colors)
 
     time = float(stc.times[index])
     if not all_times:

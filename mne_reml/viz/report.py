@@ -1,7 +1,6 @@
 """A fit as a section of an MNE report."""
 
 from collections.abc import Iterator
-from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import matplotlib.pyplot as plt
 import mne
 from matplotlib.figure import Figure
 
+from ..display import html_table
 from ..estimate.regions import Region
 from ..tables import Comparison
 from . import charts
@@ -73,16 +73,16 @@ def add_to_report(
         # All are drawn before any is added, so that an error leaves the report as it was.
         with plt.ioff():
             figures = [*_maps(stc, regions, subjects_dir, src, level)] if subjects_dir else []
-            summary = stc._repr_html_() if hasattr(stc, "_repr_html_") else ""
+            summary = stc._repr_html_()
             if not figures:
                 summary += "<p>There are no maps: they need subjects_dir, and src in a volume.</p>"
             figures += _charts(stc, labels, comparison, level)
         place = {"section": title, "tags": _TAGS}
-        report.add_html(summary, "Summary", **place)
+        report.add_html(_styled(summary), "Summary", **place)
         if regions is not None:
-            report.add_html(_sources_table(regions, level), "Sources", **place)
+            report.add_html(_styled(_sources_table(regions, level)), "Sources", **place)
         if comparison is not None:
-            report.add_html(comparison._repr_html_(), "Models", **place)
+            report.add_html(_styled(comparison._repr_html_()), "Models", **place)
         for figure, name, caption in figures:
             report.add_figure(figure, name, caption=caption, image_format="png", **place)
     finally:
@@ -141,7 +141,7 @@ def _sources_table(regions: list[Region], level: float) -> str:
         return "<p>No focal source was found.</p>"
     heads = ["Source", "Probability", "Position (MRI frame, mm)"]
     heads += [f"Radius of {percent(level)} region (mm)", "Peak (nA·m)", "Latency (ms)"]
-    lines = ["".join(f"<th>{escape(head)}</th>" for head in heads)]
+    rows = []
     for number, region in enumerate(regions, 1):
         peak = abs(region.time_course).argmax()
         cells = [
@@ -152,5 +152,10 @@ def _sources_table(regions: list[Region], level: float) -> str:
             f"{NANO * region.time_course[peak]:.1f}",
             str(round(1e3 * region.times[peak])),
         ]
-        lines.append("".join(f"<td>{cell}</td>" for cell in cells))
-    return '<table class="table">' + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"
+        rows.append(cells)
+    return html_table("Focal sources, strongest first", rows, heads)
+
+
+def _styled(html: str) -> str:
+    """Give tables the report's own style; without it, their cells touch."""
+    return html.replace("<table>", '<table class="table table-sm caption-top">')

@@ -121,7 +121,7 @@ def plot_surface(
     if named:
         lines = [Line2D([], [], color=outline.color) for outline in named]
         names = [literal(outline.name) for outline in named]
-        place = {"loc": "lower center", "ncols": n_columns, "borderaxespad": 0}
+        place: dict[str, Any] = {"loc": "lower center", "ncols": n_columns, "borderaxespad": 0}
         fig.legend(lines, names, frameon=False, fontsize=9, **place)
     return finish(fig, show)
 

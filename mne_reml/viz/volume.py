@@ -23,7 +23,7 @@ def plot_volume(
     show: bool = True,
     **options: Any,
 ) -> Figure:
-    """Draw a map on slices of the MRI through its peak, above that location's time course.
+    """Draw a map on slices of the MRI through its peak, above its time course if it has one.
 
     Parameters
     ----------
@@ -58,7 +58,12 @@ def plot_volume(
         "initial_time": shown.time,
     }
     fig = shown.stc.plot(grids, subjects_dir=subjects_dir, show=False, **(defaults | options))
-    fig.suptitle(shown.title)
-    course = fig.axes[1]
+    fig.suptitle(shown.heading)
+    slices, course = fig.axes[:2]
     course.set_ylabel(shown.unit)
+    has_course = len(shown.stc.times) > 1
+    fig.set_size_inches(8, 5.6 if has_course else 3.2)
+    if not has_course:
+        course.set_visible(False)
+        slices.get_gridspec().set_height_ratios([1, 1e-3])
     return finish(fig, show)
