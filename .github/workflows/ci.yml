@@ -14,7 +14,7 @@ concurrency:
 
 jobs:
   checks:
-    name: Tests, style, types and layers
+    name: Tests, style, types, layers, README and docs
     runs-on: ubuntu-latest
     timeout-minutes: 60
     steps:
@@ -24,6 +24,31 @@ jobs:
           python-version: "3.11"
           cache: pip
       - run: bash .ci/run
+
+  docs:
+    name: The site, with MNE's sample data
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    env:
+      OMP_NUM_THREADS: "1"
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+          cache: pip
+      - uses: actions/cache@v4
+        with:
+          path: ~/mne_data
+          key: mne-sample-data
+      - run: bash .ci/install-display
+      - run: python -m pip install ".[doc]"
+      - run: python -c "import mne; mne.datasets.sample.data_path()"
+      - run: xvfb-run -a sphinx-build -W --keep-going docs docs/_build
+      - uses: actions/upload-artifact@v4
+        with:
+          name: site
+          path: docs/_build
 
   tests:
     name: ${{ matrix.os }}, ${{ matrix.versions.name }} MNE
@@ -48,3 +73,4 @@ jobs:
       - run: python -m pip install "${{ matrix.versions.mne }}" --editable ".[test]"
       - run: python -m pytest
       - run: mne-reml demo
+      - run: python .ci/readme_example.py
