@@ -120,4 +120,4 @@ def _same(first: Any, second: Any, tolerance: float) -> bool:
     if len(first) != len(second):
         return False
     times = np.array([first, second], float)  # an open end of a baseline becomes NaN
-    return np.allclose(*times, rtol=0, atol=tolerance, equal_nan=True)
+    return np.allclose(times[0], times[1], rtol=0, atol=tolerance, equal_nan=True)

@@ -3,16 +3,20 @@
 from typing import Any
 
 import mne
+import numpy as np
 
-from .adapters.evoked import check_evoked, time_window
+from .adapters.channels import usable_info
+from .adapters.cleaning import Cleaning
+from .adapters.evoked import check_evoked, check_finite, time_window
 from .adapters.forward import Loose
 from .adapters.noise import NoisePriors
 from .adapters.sensors import Rank
+from .core.limits import check_limit
 from .model import CalibrationChoice, InverseModel, RandomState, Verbose
 from .parallel import one_thread
 from .priors.resolve import Priors, resolve_priors
 from .simulation.fields import ForwardError
-from .workspace import Workspace
+from .workspace import Workspace, check_types
 
 
 def make_inverse_model(
@@ -26,6 +30,7 @@ def make_inverse_model(
     depth: float | None = 0.8,
     pick_ori: str = "auto",
     rank: Rank = None,
+    cleaning: Cleaning = None,
     calibration: CalibrationChoice = "auto",
     forward_error: ForwardError | None = None,
     random_state: RandomState = 0,
@@ -42,7 +47,7 @@ def make_inverse_model(
         The forward model.
     priors : list, optional
         As in :func:`apply_inverse`.
-    noise_cov, noise_priors, loose, depth, pick_ori, rank
+    noise_cov, noise_priors, loose, depth, pick_ori, rank, cleaning
         As in :func:`apply_inverse`.
     calibration, forward_error, random_state, n_jobs, verbose
         As in :func:`apply_inverse`.
@@ -63,6 +68,7 @@ def make_inverse_model(
             depth=depth,
             pick_ori=pick_ori,
             rank=rank,
+            cleaning=cleaning,
         )
         return InverseModel(
             workspace,
@@ -85,6 +91,7 @@ def apply_inverse(
     depth: float | None = 0.8,
     pick_ori: str = "auto",
     rank: Rank = None,
+    cleaning: Cleaning = None,
     tmin: float | None = None,
     tmax: float | None = None,
     calibration: CalibrationChoice = "auto",
@@ -126,6 +133,10 @@ def apply_inverse(
     rank : None, "info", "full" or dict
         By default the covariance's own rank, capped by the SSS record. ``"full"`` ignores
         that record; a dict such as ``{"meg": 64}`` lowers the rank.
+    cleaning : mne.preprocessing.ICA or callable, optional
+        What was already applied to the data, so that the forward's fields get the same: an ICA
+        with its ``exclude`` set, or a function that cleans an Evoked linearly and returns it.
+        Projectors and SSS need no mention.
     tmin, tmax : float, optional
         The window to fit and return, in seconds.
     calibration : "auto", None, Calibration or path-like
@@ -145,8 +156,7 @@ def apply_inverse(
     source estimate
         A subclass of MNE's, holding the posterior mean in A·m. See :class:`SourceEstimate`.
     """
-    check_evoked(evoked)
-    time_window(evoked.times, evoked.info["sfreq"], tmin, tmax)
+    _check_early(evoked, fwd, noise_cov, tmin, tmax)
     model = make_inverse_model(
         evoked.info,
         fwd,
@@ -157,6 +167,7 @@ def apply_inverse(
         depth=depth,
         pick_ori=pick_ori,
         rank=rank,
+        cleaning=cleaning,
         calibration=calibration,
         forward_error=forward_error,
         random_state=random_state,
@@ -164,3 +175,20 @@ def apply_inverse(
         verbose=verbose,
     )
     return model.apply(evoked, tmin=tmin, tmax=tmax, verbose=verbose)
+
+
+def _check_early(
+    evoked: mne.Evoked,
+    fwd: mne.Forward,
+    noise_cov: mne.Covariance | None,
+    tmin: float | None,
+    tmax: float | None,
+) -> None:
+    """Refuse faulty data before a model is built for them."""
+    check_evoked(evoked)
+    check_types(evoked.info, fwd, noise_cov)
+    window = time_window(evoked.times, evoked.info["sfreq"], tmin, tmax)
+    check_limit("output values (sources × samples)", fwd["nsource"] * (window.stop - window.start))
+    if not np.isfinite(evoked.data).all():  # which is fine in channels that go unused
+        used = usable_info(evoked.info, fwd, noise_cov).ch_names
+        check_finite(evoked.get_data(used), used)

@@ -22,6 +22,7 @@ from .core.lazy import Lazy
 VERSION = 1
 PathLike: TypeAlias = str | os.PathLike[str]
 _GROUP = "mne_reml"
+_CHECKED_BYTES = 4096  # below which a checksum's index would outweigh the array
 _SPARSE = {"csr": sparse.csr_array, "csc": sparse.csc_array}
 
 
@@ -44,6 +45,8 @@ def atomic(fname: PathLike, overwrite: bool) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
         scratch = Path(folder) / "scratch-stc.h5"
         yield scratch
+        with scratch.open("r+b") as file:  # or a power cut could leave an empty target
+            os.fsync(file.fileno())
         os.replace(scratch, path)
 
 
@@ -58,7 +61,8 @@ def write(path: Path, kind: str, content: Any) -> None:
         group.attrs.update(version=VERSION, kind=kind)
         group["manifest"] = manifest
         for name, array in arrays.values():
-            group[name] = array
+            # The checksum turns a damaged copy into an error.
+            group.create_dataset(name, data=array, fletcher32=array.nbytes >= _CHECKED_BYTES)
 
 
 def read(fname: PathLike, kind: str, types: Sequence[type]) -> Any:
@@ -70,7 +74,7 @@ def read(fname: PathLike, kind: str, types: Sequence[type]) -> Any:
         raise FileNotFoundError(f"{path} does not exist.")
     try:
         with h5py.File(path, "r") as file:
-            if _GROUP not in file or file[_GROUP].attrs["kind"] != kind:
+            if _GROUP not in file:
                 raise ValueError(
                     f"{path} holds no mne_reml {kind}. Plain estimates are read with "
                     "mne.read_source_estimate."
@@ -81,9 +85,14 @@ def read(fname: PathLike, kind: str, types: Sequence[type]) -> Any:
                     f"{path} has format version {group.attrs['version']}, and this mne_reml reads "
                     f"up to {VERSION}. Upgrade mne_reml."
                 )
+            if (found := group.attrs["kind"]) != kind:
+                reader = f"mne_reml.read_{found.replace(' ', '_')}"
+                raise ValueError(f"{path} holds a {found}, not a {kind}. Read it with {reader}.")
             manifest = json.loads(group["manifest"][()])
             return _decode(manifest, group, {cls.__name__: cls for cls in types})
-    except (OSError, KeyError, TypeError, json.JSONDecodeError) as error:
+    except PermissionError:
+        raise
+    except (OSError, KeyError, TypeError, UnicodeError, json.JSONDecodeError) as error:
         raise ValueError(
             f"{path} is truncated, damaged or not HDF5 ({error}). Copy or write it again."
         ) from error
@@ -123,7 +132,7 @@ def _decode(node: Any, group: Any, types: dict[str, type]) -> Any:
     if "sparse" in node:
         parts = tuple(_decode(node["parts"], group, types))
         matrix = _SPARSE[node["sparse"]](parts, shape=tuple(node["shape"]))
-        matrix.check_format()
+        matrix.check_format(full_check=True)
         return matrix
     if "lazy" in node:
         return Lazy.known(_decode(node["lazy"], group, types))

@@ -11,6 +11,7 @@ from mne.utils import logger
 from scipy import sparse
 
 from .adapters.channels import usable_info
+from .adapters.cleaning import Cleaning, CleaningOperator
 from .adapters.evoked import Recording, check_evoked, read_evokeds, time_window
 from .adapters.forward import Loose, read_forward, read_space
 from .adapters.noise import (
@@ -20,7 +21,7 @@ from .adapters.noise import (
     name_noise_priors,
     type_scales,
 )
-from .adapters.sensors import Rank
+from .adapters.sensors import Rank, has_sss
 from .adapters.window import ALL_FREQUENCIES, Band
 from .core.components import SourceCovariance
 from .core.leadfield import SourceComponent
@@ -51,20 +52,35 @@ class Workspace:
         depth: float | None = 0.8,
         pick_ori: str = "auto",
         rank: Rank = None,
+        cleaning: Cleaning = None,
     ) -> None:
-        _check_type(info, mne.Info, "info")
-        _check_type(fwd, mne.Forward, "fwd")
-        if noise_cov is not None:
-            _check_type(noise_cov, mne.Covariance, "noise_cov")
+        check_types(info, fwd, noise_cov)
         named_noise = name_noise_priors(noise_priors)
         self.has_covariance = noise_cov is not None
         if noise_cov is None:  # the scales are then white noise already
             named_noise.pop("white", None)
         self.space = read_space(fwd)
         used = usable_info(info, fwd, noise_cov)
+        operator, modelled = None, fwd["sol"]["row_names"]
+        if cleaning is not None:
+            operator = CleaningOperator.measure(cleaning, info, used.ch_names, modelled)
         self.sensors, self.lead, self.anatomy = read_forward(
-            fwd, used, noise_cov, loose=loose, depth=depth, pick_ori=pick_ori, rank=rank
+            fwd,
+            used,
+            noise_cov,
+            loose=loose,
+            depth=depth,
+            pick_ori=pick_ori,
+            rank=rank,
+            cleaning=operator,
         )
+        lacking = set(self.sensors.silent) - ({"meg"} if has_sss(used) else set())
+        if lacking and cleaning is None:
+            logger.warning(
+                "The noise covariance lacks dimensions that no projector accounts for. After ICA, "
+                "pass cleaning=ica, and mark interpolated channels as bad: otherwise what they "
+                "did to the fields can pass for further sources."
+            )
         logger.info(f"    {len(self.space)} source locations, {len(used.ch_names)} channels")
         self.context = Context(fwd, self.space, self.lead, self.anatomy)
         self._scales = type_scales(self.sensors)
@@ -204,6 +220,14 @@ class _Shelf:
     components: _Memo[Components] = field(default_factory=_Memo)
     supports: _Memo[np.ndarray | None] = field(default_factory=_Memo)
     confined: dict[bytes, _Memo[SourceComponent | None]] = field(default_factory=dict)
+
+
+def check_types(info: mne.Info, fwd: mne.Forward, noise_cov: mne.Covariance | None) -> None:
+    """Refuse inputs that are not MNE's objects."""
+    _check_type(info, mne.Info, "info")
+    _check_type(fwd, mne.Forward, "fwd")
+    if noise_cov is not None:
+        _check_type(noise_cov, mne.Covariance, "noise_cov")
 
 
 def _check_type(value: object, expected: type, name: str) -> None:

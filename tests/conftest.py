@@ -1,12 +1,14 @@
 """Small heads and responses that the tests share."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import mne
 import numpy as np
 import pytest
 
+import mne_reml
 from mne_reml.datasets import template_head
 
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -79,11 +81,69 @@ def respond():
 
 
 @pytest.fixture(scope="session")
-def as_mne():
-    """Return MNE's make_inverse_operator, with the defaults that mne_reml has."""
+def small(make_head):
+    """The quickest head: 32 electrodes and 324 sources."""
+    return make_head("biosemi32", "ico2")
 
-    def make(info, fwd, noise_cov, **options):
-        options = {"loose": "auto", "depth": 0.8} | options
-        return mne.minimum_norm.make_inverse_operator(info, fwd, noise_cov, **options)
 
-    return make
+@pytest.fixture(scope="session")
+def both(make_head):
+    return make_head(("neuromag", "biosemi32"), "ico2")
+
+
+@pytest.fixture(scope="session")
+def volume(make_head):
+    return make_head("biosemi32", 20.0)
+
+
+@pytest.fixture(scope="session")
+def remodel():
+    """Return a function that gives a head another source space or other sensors."""
+    radii = (0.90, 0.92, 0.97, 1.0)
+    sphere = mne.make_sphere_model((-0.0011, 0.0121, 0.0424), 0.097, relative_radii=radii)
+
+    def remodel(head, *, src=None, info=None, **options):
+        src, info = head.fwd["src"] if src is None else src, info or head.info
+        fwd = mne.make_forward_solution(info, None, src, sphere, **options)
+        fwd["mri_head_t"]["trans"] = head.fwd["mri_head_t"]["trans"].copy()
+        return replace(head, info=info, fwd=fwd)
+
+    return remodel
+
+
+@pytest.fixture(scope="session")
+def mixed(small, volume, remodel):
+    return remodel(small, src=small.fwd["src"] + volume.fwd["src"])
+
+
+@pytest.fixture(scope="session")
+def small_calibration(small, respond):
+    """A quick stand-in for the automatic calibration, for tests that do not measure coverage."""
+    model = mne_reml.make_inverse_model(small.info, small.fwd, noise_cov=small.noise_cov)
+    return mne_reml.calibrate(model, respond(small)[0], n_simulations=10)
+
+
+@pytest.fixture(scope="session")
+def close():
+    """Return an assertion that arrays agree to a share of the expected peak."""
+
+    def close(actual, expected, tolerance=1e-8):
+        peak = np.abs(expected).max()
+        assert peak > 0 and np.shape(actual) == np.shape(expected)
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * peak)
+
+    return close
+
+
+@pytest.fixture(scope="session")
+def peak_error():
+    """Return a function giving the distance (mm) from an estimate's peak to the truth's."""
+
+    def peak_error(stc, currents, fwd):
+        found, true = (
+            np.sum(values.reshape(len(values), -1) ** 2, axis=1).argmax()
+            for values in (stc.data, currents)
+        )
+        return 1e3 * np.linalg.norm(fwd["source_rr"][found] - fwd["source_rr"][true])
+
+    return peak_error

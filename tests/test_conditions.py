@@ -16,7 +16,7 @@ def model(eeg):
 
 @pytest.fixture(scope="module")
 def pair(eeg, respond):
-    return respond(eeg, [LEFT, RIGHT], seed=1), respond(eeg, [LEFT], seed=2, nave=40)
+    return respond(eeg, [LEFT, RIGHT], seed=1), respond(eeg, [LEFT], seed=2)
 
 
 def test_a_contrast_finds_what_differs_and_nothing_else(eeg, model, pair):

@@ -13,10 +13,6 @@ import mne_reml
 LOCKED, INDUCED = (-45, -20, 45), (40, -75, 10)
 
 
-def close(actual, expected, tolerance=1e-8):
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
-
-
 @pytest.fixture(scope="module")
 def model(eeg):
     return mne_reml.make_inverse_model(eeg.info, eeg.fwd, noise_cov=eeg.noise_cov, calibration=None)
@@ -47,7 +43,7 @@ def kernel(model, epochs):
 
 
 @pytest.mark.parametrize("priors, pick_ori", [(None, "auto"), ("identity", "vector")])
-def test_a_kernel_gives_the_mean_of_the_fit(eeg, epochs, priors, pick_ori):
+def test_a_kernel_gives_the_mean_of_the_fit(eeg, epochs, close, priors, pick_ori):
     options = dict(noise_cov=eeg.noise_cov, pick_ori=pick_ori)
     model = mne_reml.make_inverse_model(eeg.info, eeg.fwd, priors, **options)
     evoked = epochs.average()
@@ -60,11 +56,12 @@ def test_a_kernel_gives_the_mean_of_the_fit(eeg, epochs, priors, pick_ori):
     close(kernel.in_label(label).apply(evoked).data, stc.in_label(label).data)
 
 
-def test_epochs_and_raw_equal_mne_with_weights_held(eeg, epochs, as_mne):
+def test_epochs_and_raw_equal_mne_with_weights_held(eeg, epochs, close):
     options = dict(noise_cov=eeg.noise_cov, pick_ori="vector")
     model = mne_reml.make_inverse_model(eeg.info, eeg.fwd, "identity", **options)
     kernel = model.make_kernel(epochs, weights={"identity": 1e-17})
-    inverse, lambda2 = as_mne(eeg.info, eeg.fwd, eeg.noise_cov), kernel.fit.lambda2
+    inverse = mne.minimum_norm.make_inverse_operator(eeg.info, eeg.fwd, eeg.noise_cov)
+    lambda2 = kernel.fit.lambda2
     theirs = mne.minimum_norm.apply_inverse_epochs(
         epochs[:2], inverse, lambda2, "MNE", pick_ori="vector"
     )
@@ -91,7 +88,7 @@ def test_power_separates_evoked_from_induced(kernel, epochs, positions):
 
 
 @pytest.mark.parametrize("band", [(0, 100), (8, 30)])
-def test_power_equals_the_periodogram_of_the_source_courses(kernel, epochs, band):
+def test_power_equals_the_periodogram_of_the_source_courses(kernel, epochs, close, band):
     courses = np.array([stc.data for stc in kernel.apply_epochs(epochs[:5])])[:, :, 40:]
     taper = signal.windows.cosine(100) ** 2
     if band[0]:
@@ -116,7 +113,7 @@ def test_a_band_fits_its_own_source(eeg, epochs, positions, with_covariance):
         assert np.linalg.norm(positions[total.data.argmax()] - point) < 20
 
 
-def test_a_kernel_from_raw_leaves_out_bad_spans(eeg, epochs):
+def test_a_kernel_from_raw_leaves_out_bad_spans(eeg, epochs, close):
     model = mne_reml.make_inverse_model(eeg.info, eeg.fwd, "identity", noise_cov=eeg.noise_cov)
     data = np.hstack(epochs.get_data())[:, :4000]
     clean = model.make_kernel(mne.io.RawArray(data[:, :3200], eeg.info))

@@ -5,9 +5,12 @@ from collections.abc import Iterable, Sequence
 import mne
 import numpy as np
 from mne.io.constants import FIFF
-from mne.utils import warn
+from mne.transforms import apply_trans, invert_transform
+from mne.utils import logger, warn
 
 from ..core.limits import check_limit
+
+HEAD_SHIFT_LIMIT = 0.005  # m; twice what calibration allows for
 
 
 def examples(names: Iterable[str]) -> str:
@@ -21,8 +24,8 @@ def usable_info(info: mne.Info, fwd: mne.Forward, noise_cov: mne.Covariance | No
 
     The order makes the result independent of the order in any input.
     """
-    _refuse_derived_eeg(info)
     bads = {*info["bads"], *(() if noise_cov is None else noise_cov["bads"])}
+    _refuse_derived_eeg(info, fwd, bads)
     picks = mne.pick_types(info, meg=True, eeg=True, ref_meg=False, exclude=list(bads))
     if not len(picks):
         raise ValueError("The data have no good MEG or EEG channel. Check the types and bads.")
@@ -34,7 +37,23 @@ def usable_info(info: mne.Info, fwd: mne.Forward, noise_cov: mne.Covariance | No
     if any(kinds[name] != "eeg" for name in names):
         _check_compensation(info, fwd, names)
     index = {name: i for i, name in enumerate(info.ch_names)}
-    return mne.pick_info(info, [index[name] for name in sorted(names)], verbose="error")
+    used = mne.pick_info(info, [index[name] for name in sorted(names)], verbose="error")
+    if (shift := head_shift(fwd["info"], used)) > HEAD_SHIFT_LIMIT:
+        logger.warning(
+            f"The head lies {1e3 * shift:.0f} mm from where the forward has it. Compute the "
+            "forward from these data's info."
+        )
+    return used
+
+
+def head_shift(other: mne.Info, used: mne.Info) -> float:
+    """Return how far apart (m) two records put the brain in the helmet; zero without MEG."""
+    transforms = other.get("dev_head_t"), used["dev_head_t"]
+    if None in transforms or all(ch["kind"] != FIFF.FIFFV_MEG_CH for ch in used["chs"]):
+        return 0.0
+    cortex = np.vstack([0.06 * np.eye(3), -0.06 * np.eye(3)]) + (0, 0, 0.04)
+    first, second = (apply_trans(invert_transform(each), cortex) for each in transforms)
+    return float(np.linalg.norm(first - second, axis=1).mean())
 
 
 def removed_directions(projs: Iterable[mne.Projection], info: mne.Info) -> np.ndarray:
@@ -88,15 +107,17 @@ def _squeeze(name: str) -> str:
     return name.split("-")[0].replace(" ", "").lower()
 
 
-def _refuse_derived_eeg(info: mne.Info) -> None:
-    derived = {FIFF.FIFFV_COIL_EEG_BIPOLAR: "bipolar", FIFF.FIFFV_COIL_EEG_CSD: "CSD"}
-    for channel in info["chs"]:
-        is_good_eeg = (
-            channel["kind"] == FIFF.FIFFV_EEG_CH and channel["ch_name"] not in info["bads"]
-        )
-        if is_good_eeg and channel["coil_type"] in derived:
+def _refuse_derived_eeg(info: mne.Info, fwd: mne.Forward, bads: set[str]) -> None:
+    """Refuse bipolar and CSD channels, unless the analysis does without them anyway."""
+    kinds = {FIFF.FIFFV_COIL_EEG_BIPOLAR: "bipolar", FIFF.FIFFV_COIL_EEG_CSD: "CSD"}
+    good = [ch for ch in info["chs"] if ch["ch_name"] not in bads]
+    eeg = [ch for ch in good if ch["kind"] == FIFF.FIFFV_EEG_CH]
+    modelled = {ch["ch_name"] for ch in fwd["info"]["chs"] if ch["kind"] == FIFF.FIFFV_EEG_CH}
+    derived = [ch for ch in eeg if ch["coil_type"] in kinds]
+    for channel in derived:
+        if channel["ch_name"] in modelled or (modelled and 2 * len(derived) > len(eeg)):
             raise ValueError(
-                f"Channel {channel['ch_name']!r} holds {derived[channel['coil_type']]} data, which "
+                f"Channel {channel['ch_name']!r} holds {kinds[channel['coil_type']]} data, which "
                 "a forward model does not describe. Use EEG in a common reference."
             )
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.inference import Epoch
 from ..core.limits import check_limit
-from .evoked import Recording, channel_picks, check_finite, check_signal, time_window
+from .evoked import Recording, channel_picks, check_finite, check_rank, check_signal, time_window
 from .sensors import Sensors
 from .window import Band, WindowNoise
 
@@ -57,9 +57,12 @@ def read_trials(
     if not len(pilot):
         raise no_trials()
     check_signal(pilot, window, sensors)
+    white_pilot = sensors.whitener @ pilot
     noise = WindowNoise.estimate(
-        sensors.whitener @ pilot, inst.times, sfreq, inst.baseline, window, band, needs_baseline
+        white_pilot, inst.times, sfreq, inst.baseline, window, band, needs_baseline
     )
+    if noise.quiet:
+        check_rank(pilot[:, :, noise.quiet], sensors)
     fitted, baseline = _Scatter(len(sensors.whitener)), _Scatter(len(sensors.whitener))
     for trial in chain(pilot, stream):
         white = sensors.whitener @ trial
@@ -72,7 +75,7 @@ def read_trials(
         baseline.samples() if baseline.count else None,
         sfreq,
         inst.ch_names,
-        noise.baseline_power(sensors.whitener @ pilot, np.ones(len(pilot))),
+        noise.baseline_power(white_pilot, np.ones(len(pilot))),
     )
 
 

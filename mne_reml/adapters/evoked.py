@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 import mne
 import numpy as np
+from mne.utils import logger
 
 from ..core.inference import Epoch, noise_level
 from ..core.limits import check_limit
-from .channels import examples, removed_directions
+from ..core.temporal import MIN_BASELINE
+from .channels import HEAD_SHIFT_LIMIT, examples, head_shift, removed_directions
 from .sensors import Sensors
 from .window import Band, WindowNoise
+
+_SILENT_SHARE = 0.1  # of the noise in a typical dimension; less is rounding, or head movement
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,8 @@ def channel_picks(info: mne.Info, sensors: Sensors) -> list[int]:
                 f"Channel {expected['ch_name']!r} has another coil type, derivation or "
                 f"compensation grade than in the model. {advice}"
             )
+    if (shift := head_shift(info, sensors.info)) > HEAD_SHIFT_LIMIT:
+        logger.warning(f"The head lies {1e3 * shift:.0f} mm from where the model has it. {advice}")
     applied = removed_directions([p for p in info["projs"] if p["active"]], sensors.info)
     if np.abs(applied - sensors.removed @ (sensors.removed.T @ applied)).max(initial=0) > 1e-2:
         raise ValueError(f"These data have projectors applied that the model lacks. {advice}")
@@ -89,6 +95,23 @@ def check_signal(data: np.ndarray, window: slice, sensors: Sensors) -> None:
     if flat.any():
         names = np.array(sensors.info.ch_names)[flat].tolist()
         raise ValueError(f"Channels {examples(names)} are zero throughout. Mark them as bad.")
+
+
+def check_rank(baseline: np.ndarray, sensors: Sensors) -> None:
+    """Refuse a baseline (n_epochs, n_channels, n_times) with noise where the covariance has none.
+
+    The covariance was then cleaned in a way that the data were not, and no weight can make up
+    for the noise that it lacks.
+    """
+    for name, rows in sensors.silent.items():
+        typical = np.median((sensors.whitener @ baseline).var(axis=2).mean(axis=0))
+        if (rows @ baseline).var(axis=2).mean(axis=0).sum() > _SILENT_SHARE * typical > 0:
+            raise ValueError(
+                f"The {name.upper()} noise covariance has a lower rank than the data: their "
+                "baseline has noise where it has none. Compute it from data with the same ICA, "
+                'interpolation and SSS; if it has too few samples, with method="shrunk". To use '
+                "it as it is, state its rank as a dict in rank=."
+            )
 
 
 def time_window(times: np.ndarray, sfreq: float, tmin: float | None, tmax: float | None) -> slice:
@@ -131,12 +154,29 @@ def read_evokeds(
     check_finite(data, sensors.info.ch_names)
     check_signal(data, window, sensors)
     white, sfreq = sensors.whitener @ data, first.info["sfreq"]
-    noise = WindowNoise.estimate(
-        white, first.times, sfreq, first.baseline, window, band, needs_baseline
-    )
+    corrected = first.baseline
+    if corrected is None and (offsets := _offsets(white, first.times <= 1e-3 / sfreq)) is not None:
+        logger.warning(
+            "The channels have offsets that would swamp the sources, so the mean up to time zero "
+            "is subtracted. Call evoked.apply_baseline() to choose the interval."
+        )
+        white, corrected = white - offsets, (None, 0.0)
+    noise = WindowNoise.estimate(white, first.times, sfreq, corrected, window, band, needs_baseline)
+    if noise.quiet:
+        check_rank(data[:, :, noise.quiet], sensors)
     epochs, baseline = noise.epochs(white, naves), None
     if noise.replaces_covariance:
         alike = white * np.sqrt(naves * noise_level(epochs))[:, None, None]
         baseline = np.hstack([noise.baseline_samples(own) for own in alike])
     power = noise.baseline_power(white, naves)
     return Recording(epochs, first.times[window], baseline, sfreq, list(first.ch_names), power)
+
+
+def _offsets(white: np.ndarray, early: np.ndarray) -> np.ndarray | None:
+    """Return the means (n_epochs, n_modes, 1) of the ``early`` samples, if they dwarf all else."""
+    if not MIN_BASELINE <= early.sum() < len(early):
+        return None
+    baseline = white[:, :, early]
+    means = baseline.mean(axis=2, keepdims=True)
+    variation = max(4 * baseline.var(axis=2).mean(), white.var(axis=2).mean())
+    return means if np.mean(means**2) > variation else None

@@ -12,6 +12,7 @@ from scipy import sparse
 from ..core import geometry
 from ..core.leadfield import LeadField, independent_covariance, latent_axes
 from ..core.limits import check_limit
+from .cleaning import CleaningOperator
 from .sensors import Rank, Sensors
 from .space import Space
 
@@ -87,6 +88,7 @@ def read_forward(
     depth: float | None,
     pick_ori: str,
     rank: Rank,
+    cleaning: CleaningOperator | None = None,
 ) -> tuple[Sensors, LeadField, Anatomy]:
     """Whiten the channels of ``info`` and the gain, in the modes of the identity prior."""
     gain, normals, is_free = _cartesian_gain(fwd, info.ch_names)
@@ -94,8 +96,12 @@ def read_forward(
     vector = _is_vector(pick_ori, fwd["src"].kind, looseness)
     depths = _depth_prior(fwd, gain, info, depth)
     axes = latent_axes(normals, looseness, depths)
+    if cleaning is not None:
+        gain = _cartesian_gain(fwd, cleaning.inputs)[0] @ cleaning.matrix.T
     gram = independent_covariance(gain, axes, np.ones(len(gain)))
     sensors = Sensors.build(info, noise_cov, rank, gram)
+    if cleaning is not None:
+        sensors = sensors.rotated(cleaning.kept_modes(sensors.whitener))
     spectrum, modes = np.linalg.eigh(sensors.whitener @ gram @ sensors.whitener.T)
     spectrum, modes = np.maximum(spectrum[::-1], 0), modes[:, ::-1]
     # A fixed sign keeps simulated noise the same for equivalent inputs.
@@ -147,6 +153,8 @@ def _patch_normals(part: dict) -> np.ndarray:
 
 def _looseness(fwd: mne.Forward, loose: Loose) -> np.ndarray:
     fixed, values = mne.forward.is_fixed_orient(fwd), []
+    if isinstance(loose, dict) and not set(loose) <= set(_KINDS.values()):
+        raise ValueError(f"The keys of loose are {list(_KINDS.values())}, got {list(loose)}.")
     for part in fwd["src"]:
         kind = _KINDS[part["type"]]
         value = loose.get(kind, "auto") if isinstance(loose, dict) else loose
@@ -156,6 +164,8 @@ def _looseness(fwd: mne.Forward, loose: Loose) -> np.ndarray:
             raise ValueError(f'loose must be "auto", a number in [0, 1] or a dict, got {loose!r}.')
         if fixed and value:
             raise ValueError("This forward has fixed orientations: pass loose=0, or a free one.")
+        if kind == "volume" and fixed:
+            raise ValueError("Sources in a volume have no normal: pass a free forward.")
         if kind == "volume" and value != 1:
             raise ValueError(
                 'Sources in a volume have no normal, so their loose must be 1. Pass "auto", or '
@@ -173,14 +183,16 @@ def _is_vector(pick_ori: str, kind: str, looseness: np.ndarray) -> bool:
         )
     if pick_ori == "normal" and kind in ("volume", "mixed"):
         raise ValueError(f'A {kind} source space has no normals: use pick_ori="vector".')
-    return pick_ori == "vector" or (pick_ori == "auto" and kind != "surface" and looseness.any())
+    if pick_ori != "auto":
+        return pick_ori == "vector"
+    return kind == "mixed" or (kind != "surface" and bool(looseness.any()))
 
 
 def _depth_prior(
     fwd: mne.Forward, gain: np.ndarray, info: mne.Info, depth: float | None
 ) -> np.ndarray:
     depths = np.ones(len(gain))
-    if depth is not None and not 0 <= depth <= 1:
+    if depth is not None and not (isinstance(depth, int | float | np.number) and 0 <= depth <= 1):
         raise ValueError(f"depth must be None or an exponent in [0, 1], got {depth!r}.")
     if not gain.any():
         raise ValueError("The forward's gain is zero for these channels.")
@@ -191,7 +203,7 @@ def _depth_prior(
     best = gain[:, :, kinds == next(kind for kind in ("grad", "mag", "eeg") if kind in kinds)]
     seen = best.any(axis=(1, 2))
     # Three rows a source with the same Gram matrix give the same weights, much sooner.
-    values, _ = np.linalg.eigh((best @ best.swapaxes(1, 2))[seen])
+    values = np.linalg.eigvalsh((best @ best.swapaxes(1, 2))[seen])
     diagonal = np.sqrt(np.maximum(values, 0))[:, :, None] * np.eye(3)
     compact = mne.Forward(fwd, sol={"data": diagonal.reshape(-1, 3).T.copy()})
     compact["source_ori"] = FIFF.FIFFV_MNE_FREE_ORI

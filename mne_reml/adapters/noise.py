@@ -12,6 +12,9 @@ from .sensors import Sensors, covariance_matrix
 NoisePrior: TypeAlias = str | mne.Covariance
 NoisePriors: TypeAlias = Sequence[NoisePrior] | Mapping[str, mne.Covariance] | NoisePrior | None
 
+_OVERCOUNT = 5  # brain noise is slow, and not every filter is on record
+_NEGLIGIBLE_ERROR, _LARGEST_ERROR = 0.01, 0.5  # dimensions over independent samples
+
 
 def name_noise_priors(noise_priors: NoisePriors) -> dict[str, NoisePrior]:
     """Check the ``noise_priors`` argument and give each entry a name."""
@@ -59,12 +62,25 @@ def further_noise(sensors: Sensors, noise_priors: Mapping[str, NoisePrior]) -> d
                 factor = sensors.whitener[:, at] * sensors.scales[at]
                 components[f"white {kind}"] = factor @ factor.T
         else:
-            # An estimated covariance understates the noise most in the modes that
-            # the lead field reaches best: by 1 / (1 − c·u)², for c = n / N and u
-            # falling from 1 to 0. Two powers of u follow that for any c.
-            u = np.linspace(1, 0, len(sensors.whitener))
-            components |= {"covariance error": u, "covariance error (leading)": u**4}
+            components |= _covariance_error(sensors)
     return components
+
+
+def _covariance_error(sensors: Sensors) -> dict[str, Component]:
+    """Return the whitened noise under the worst error that the covariance's size allows.
+
+    An estimated covariance understates the noise most in the modes that the lead field reaches
+    best: by 1 / (1 − c·u)², for c = n / N and u falling from 1 to 0. The excess alone would look
+    like distributed activity, and swallow it. With the rest of the noise in the same component,
+    the weak modes bound its weight.
+    """
+    n_modes = len(sensors.whitener)
+    c = min(_OVERCOUNT * n_modes / sensors.n_independent, _LARGEST_ERROR)
+    if np.isinf(sensors.n_independent):  # diagonal, or of unknown size
+        c = _LARGEST_ERROR
+    if c < _NEGLIGIBLE_ERROR:
+        return {}
+    return {"covariance error": (1 - c * np.linspace(1, 0, n_modes)) ** -2}
 
 
 def baseline_noise(sensors: Sensors, baseline: np.ndarray) -> dict[str, Component]:

@@ -30,6 +30,9 @@ class Sensors:
         The typical noise SD of each channel's type.
     n_independent : float
         Roughly how many independent samples the covariance rests on; inf if it is exact.
+    silent : dict of ndarray, shape (k, n_channels)
+        For MEG and EEG, if the covariance lacks dimensions that no projector accounts for:
+        rows that measure the mean power in those, relative to a typical dimension.
     """
 
     info: mne.Info
@@ -38,6 +41,7 @@ class Sensors:
     colorer: np.ndarray
     scales: np.ndarray
     n_independent: float
+    silent: dict[str, np.ndarray]
 
     @classmethod
     def build(
@@ -49,6 +53,8 @@ class Sensors:
         """
         if not (rank is None or isinstance(rank, dict) or rank in ("info", "full")):
             raise ValueError(f'rank must be None, "info", "full" or a dict, got {rank!r}.')
+        if isinstance(rank, dict) and not set(rank) <= {"meg", "mag", "grad", "eeg"}:
+            raise ValueError(f'The keys of rank are "meg", "mag", "grad" and "eeg", got {rank}.')
         cov = mne.make_ad_hoc_cov(info, verbose="error") if noise_cov is None else noise_cov
         matrix = covariance_matrix(cov, info.ch_names, "noise_cov")
         kinds, scales = np.array(info.get_channel_types()), np.zeros(len(matrix))
@@ -59,11 +65,14 @@ class Sensors:
         removed = removed_directions([*info["projs"], *(cov["projs"] or ())], info)
         projector = np.eye(len(matrix)) - removed @ removed.T
         matrix = projector @ matrix @ projector
-        blocks = []
+        blocks, silent = [], {}
         for name, group in (("meg", kinds != "eeg"), ("eeg", kinds == "eeg")):
             if not group.any():
                 continue
-            block = _whiten(matrix[np.ix_(group, group)], scales[group]) @ projector[group]
+            block, rest = _whiten(matrix[np.ix_(group, group)], scales[group])
+            block, n_projected = block @ projector[group], round(np.sum(removed[group] ** 2))
+            if len(rest) > n_projected and not isinstance(rank, dict):
+                silent[name] = rest @ projector[group] / np.sqrt(len(rest) - n_projected)
             kept = _kept_rank(rank, name, len(block), info)
             if cov.data.ndim == 1 and kept < len(block):
                 # A diagonal does not know the data's subspace; SSS keeps about the one
@@ -73,25 +82,35 @@ class Sensors:
             blocks.append(block[:kept])
         whitener = np.vstack(blocks)
         if len(blocks) > 1:  # MEG and EEG noise are correlated too
-            whitener = _whiten(whitener @ matrix @ whitener.T, np.ones(len(whitener))) @ whitener
+            joint = whitener @ matrix @ whitener.T
+            whitener = _whiten(joint, np.ones(len(whitener)))[0] @ whitener
         # Noise has about half as many independent samples as its bandwidth allows.
         estimated = cov.data.ndim == 2 and cov["nfree"] > len(whitener)
         n_independent = cov["nfree"] * info["lowpass"] / info["sfreq"] if estimated else np.inf
-        return cls(info, removed, whitener, matrix @ whitener.T, scales, n_independent)
+        if estimated and cov["nfree"] < 2 * len(whitener) and cov.get("method") == "empirical":
+            logger.warning(
+                f"The noise covariance rests on {cov['nfree']} samples for {len(whitener)} "
+                'dimensions, which gives false sources. Compute it with method="shrunk".'
+            )
+        return cls(info, removed, whitener, matrix @ whitener.T, scales, n_independent, silent)
 
     def rotated(self, modes: np.ndarray) -> "Sensors":
-        """Express the whitened space in orthonormal modes, shape (n_modes, n_modes)."""
+        """Express the whitened space in orthonormal modes, shape (n_modes, k)."""
         return replace(self, whitener=modes.T @ self.whitener, colorer=self.colorer @ modes)
 
 
-def _whiten(matrix: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    """Return whitening rows for the range of a covariance, loudest direction first."""
+def _whiten(matrix: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return whitening rows for the range of a covariance, loudest first, and rows for the rest.
+
+    The latter are scaled like the median of the former.
+    """
     values, vectors = np.linalg.eigh(matrix / scales / scales[:, None])
     values, vectors = values[::-1], vectors[:, ::-1]
     # The tolerance outlasts a save in float32. It is not tied to the very largest values,
     # which interference can raise by orders of magnitude.
-    kept = values > max(1e-6 * values[min(3, len(values) // 10)], 1e-11 * values[0])
-    return (vectors[:, kept] / np.sqrt(values[kept])).T / scales
+    kept = values > max(1e-6 * values[min(3, len(values) // 10)], 1e-13 * values[0])
+    rows = (vectors / np.sqrt(np.where(kept, values, np.median(values[kept])))).T / scales
+    return rows[kept], rows[~kept]
 
 
 def _kept_rank(rank: Rank, name: str, estimated: int, info: mne.Info) -> int:
@@ -111,11 +130,16 @@ def _kept_rank(rank: Rank, name: str, estimated: int, info: mne.Info) -> int:
             f"The {name.upper()} noise covariance has rank {estimated} for {n_channels} channels. "
             "It may come from too few samples, or hold a channel that should be marked bad."
         )
-    if name == "meg" and rank != "full" and info["proc_history"]:
+    if name == "meg" and rank != "full" and has_sss(info):
         holder = mne.make_ad_hoc_cov(info, verbose="error")
         recorded = mne.compute_rank(holder, "info", info=info, proj=False, verbose="error")
         return min(estimated, int(sum(n for key, n in recorded.items() if key != "eeg")))
     return estimated
+
+
+def has_sss(info: mne.Info) -> bool:
+    """Tell whether the MEG was Maxwell-filtered."""
+    return any(step.get("max_info", {}).get("sss_info") for step in info["proc_history"])
 
 
 def covariance_matrix(cov: mne.Covariance, names: list[str], what: str) -> np.ndarray:
@@ -135,6 +159,8 @@ def covariance_matrix(cov: mne.Covariance, names: list[str], what: str) -> np.nd
             f"{what} has NaN, infinite or negative variances "
             f"({examples(np.array(names)[faulty].tolist())}). Mark such channels as bad."
         )
+    if not matrix.any():
+        raise ValueError(f"{what} is zero for the channels that are used.")
     sd = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), np.inf))
     correlation = matrix / sd / sd[:, None]
     try:

@@ -106,8 +106,7 @@ class Space:
         self._check_subject(label.subject, f"Label {label.name!r}")
         halves = [label.lh, label.rh] if label.hemi == "both" else [label]
         if not self.n_surfaces:
-            asked = np.concatenate([half.vertices for half in halves])
-            return self.find([asked] * len(self.vertices))
+            return np.unique(np.concatenate([self._in_volume_label(half) for half in halves]))
         by_hemi = {half.hemi: half.vertices for half in halves}
         return self.find([by_hemi.get(hemi, np.zeros(0, int)) for hemi in ("lh", "rh")])
 
@@ -119,7 +118,8 @@ class Space:
         elif hasattr(where, "vertices") and hasattr(where, "data"):
             self._check_subject(getattr(where, "subject", None), "The source estimate")
             other = Space(list(where.vertices), self.n_surfaces, self.subject)
-            if len(other.vertices) != len(self.vertices):
+            on_surface = isinstance(where, mne.SourceEstimate | mne.VectorSourceEstimate)
+            if len(other.vertices) != len(self.vertices) or on_surface != (self.kind == "surface"):
                 raise ValueError("The source estimate is on another kind of source space.")
             amplitude = np.linalg.norm(where.data.reshape(len(other), -1), axis=1)
             values[self.find(other.vertices)] = amplitude[other.find(self.vertices)]
@@ -135,6 +135,19 @@ class Space:
         if not values.any():
             raise ValueError(f"{what} lies outside the source space: it holds none of its sources.")
         return values / values.max()
+
+    def _in_volume_label(self, label: mne.Label) -> np.ndarray:
+        """Read a label's vertices as grid indices, unless its positions show that they are not."""
+        inside = self.find([label.vertices] * len(self.vertices))
+        if self.positions is not None and label.pos.any():
+            at = np.searchsorted(label.vertices, np.concatenate(self.vertices)[inside])
+            inside = inside[np.linalg.norm(label.pos[at] - self.positions[inside], axis=1) < 1e-3]
+            if not len(inside):
+                raise ValueError(
+                    f"Label {label.name!r} is not made of this volume's grid points: it may be a "
+                    "surface label. Pass a mask over the locations instead."
+                )
+        return inside
 
     def _check_subject(self, subject: str | None, what: str) -> None:
         if subject and self.subject and subject != self.subject:

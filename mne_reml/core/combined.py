@@ -1,6 +1,7 @@
 """Distributions made from others: a linear view, an average over models, a group mean."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 from scipy import sparse
@@ -61,7 +62,7 @@ class ModelAverage:
     def mean(self, rows: Rows = None, times: Times = slice(None)) -> np.ndarray:
         """Return the mean, shape (n_rows, n_times)."""
         terms = zip(self.probabilities, self.parts, strict=True)
-        return sum(probability * part.mean(rows, times) for probability, part in terms)
+        return reduce(np.add, (probability * part.mean(rows, times) for probability, part in terms))
 
     def marginals(self, rows: Rows = None, times: Times = slice(None)) -> Marginals:
         """Return the marginal distributions, the spread between models included."""
@@ -91,7 +92,10 @@ class GroupMean:
     def mean(self, rows: Rows = None, times: Times = slice(None)) -> np.ndarray:
         """Return the mean, shape (n_rows, n_times)."""
         views = self._views(rows, times)
-        return sum(v.factor * v.base.mean(v.rows, v.times) + v.offset for v in views) / len(views)
+        means = (
+            view.factor * view.base.mean(view.rows, view.times) + view.offset for view in views
+        )
+        return reduce(np.add, means) / len(views)
 
     def marginals(self, rows: Rows = None, times: Times = slice(None)) -> Marginals:
         """Add the spread of the subjects' means to their posterior variances."""

@@ -13,7 +13,7 @@ from ..adapters.evoked import time_window
 from ..adapters.space import Space
 from ..calibration.record import Calibration
 from ..display import Summarized, counted, time_span
-from .carrying import CarriesUncertainty
+from .carrying import CarriesUncertainty, data_checksum
 from .fit import Fit
 from .labels import LabelTimeCourses, label_weights
 from .regions import Region, credible_regions
@@ -167,7 +167,8 @@ class UncertainEstimate(CarriesUncertainty, Summarized):
         Parameters
         ----------
         source_morph : mne.SourceMorph
-            From ``mne.compute_source_morph(fwd["src"], ...)``.
+            From ``mne.compute_source_morph(fwd["src"], ...)``. For a volume, its matrix is
+            needed; call its ``compute_vol_morph_mat()`` first to pay for that only once.
 
         Returns
         -------
@@ -177,6 +178,8 @@ class UncertainEstimate(CarriesUncertainty, Summarized):
         uncertainty, space = self._required_state()
         if not isinstance(source_morph, mne.SourceMorph):
             raise TypeError("Pass the mne.SourceMorph from mne.compute_source_morph(fwd['src']).")
+        if source_morph.kind not in (space.kind, "mixed"):
+            raise ValueError(f"A {space.kind} estimate cannot take a {source_morph.kind} morph.")
         blocks = [source_morph.morph_mat] if space.n_surfaces else []
         if space.kind != "surface":
             if source_morph.vol_morph_mat is None:
@@ -221,7 +224,11 @@ class UncertainEstimate(CarriesUncertainty, Summarized):
             return
         with storage.atomic(h5_name(name), overwrite) as scratch, mne.use_log_level(verbose):
             plain.save(scratch, "h5", verbose="error")
-            content = {"state": self._state(), "fit": self._fit}
+            content = {
+                "state": self._state(),
+                "fit": self._fit,
+                "checksum": data_checksum(self.data),
+            }
             storage.write(scratch, "source estimate", content)
 
     def _summary(self) -> dict[str, str]:

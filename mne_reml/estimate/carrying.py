@@ -1,6 +1,7 @@
 """Keep an estimate's uncertainty in step with MNE's methods, or drop it."""
 
 import zlib
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -18,6 +19,11 @@ _DROPPED = (
     "inverse; for differences use model.apply_conditions(...).contrast(...), and for means over "
     "subjects mne_reml.group_mean(...)."
 )
+
+
+def data_checksum(values: np.ndarray) -> int:
+    """Return a number that changes when any value does."""
+    return zlib.crc32(np.ascontiguousarray(values).data)
 
 
 def _is_estimate(value: Any) -> bool:
@@ -86,7 +92,11 @@ class CarriesUncertainty:
 
     def __neg__(self) -> Self:
         """Negate."""
-        return self * -1  # type: ignore[operator]
+        return self.__mul__(-1)  # type: ignore[attr-defined]
+
+    def __abs__(self) -> Self:
+        """Take magnitudes, which have no posterior here even where no value changes."""
+        return super().__abs__()._attach(None)  # type: ignore[misc]
 
     # Python tries a subclass's reflected method first, so plain + ours works too.
     def __radd__(self, other: Any) -> Self:
@@ -142,7 +152,12 @@ class CarriesUncertainty:
         return self
 
     def _state(self) -> tuple[Uncertainty, Space] | None:
-        return self._attached[:2] if self._attached and self.has_uncertainty else None
+        if not self._attached or not self.has_uncertainty:
+            return None
+        uncertainty, space = self._attached[:2]
+        if space.subject != self.subject:  # users set it when the forward names nobody
+            space = replace(space, subject=self.subject)
+        return uncertainty, space
 
     def _required_state(self) -> tuple[Uncertainty, Space]:
         if (state := self._state()) is None:
@@ -150,5 +165,5 @@ class CarriesUncertainty:
         return state
 
     def _checksum(self) -> tuple:
-        arrays = (self.data, np.concatenate(self.vertices).astype(np.int64))
-        return self.data.shape, *(zlib.crc32(np.ascontiguousarray(a).data) for a in arrays)
+        vertices = np.concatenate(self.vertices).astype(np.int64)
+        return self.data.shape, data_checksum(self.data), data_checksum(vertices)

@@ -9,6 +9,8 @@ import numpy as np
 from ..core.lazy import Lazy
 from ..display import html_table
 
+_COLUMNS = ("Component", "Weight", "Share")
+
 
 @dataclass(frozen=True, eq=False)
 class SensorFit:
@@ -134,11 +136,10 @@ class Fit:
 
     def __repr__(self) -> str:
         """List the weights, and their shares of the sensor variance."""
-        width = max(map(len, self.weights))
-        rows = [
-            f"  {name:<{width}}  {weight:>9}  {share:>6}" for name, weight, share in self._rows()
-        ]
+        table = [_COLUMNS, *self._rows()]
+        width = max(len(row[0]) for row in table)
+        rows = [f"  {name:<{width}}  {weight:>9}  {share:>6}" for name, weight, share in table]
         return "\n".join([f"<{self._title()}>", *rows])
 
     def _repr_html_(self) -> str:
-        return html_table(self._title(), self._rows(), ("Component", "Weight", "Share"))
+        return html_table(self._title(), self._rows(), _COLUMNS)

@@ -57,7 +57,7 @@ def model_average(
 ) -> UncertainEstimate:
     """Mix fresh fits of the same data. The likeliest one lends its calibration and report."""
     best = stcs[int(np.argmax(probabilities))]
-    kept = np.flatnonzero(probabilities > 1e-6 * probabilities.max())
+    kept = np.flatnonzero(probabilities > 1e-6 * probabilities.max()).tolist()
     if len(kept) == 1:
         return best.copy()  # type: ignore[attr-defined]
     weights = probabilities[kept] / probabilities[kept].sum()

@@ -71,7 +71,7 @@ def label_weights(
     """Return the labels' names and MNE's averaging weights, shape (n_labels, n_locations)."""
     if isinstance(labels, AnyLabel):
         labels = [labels]
-    if isinstance(labels, Mapping):
+    if isinstance(labels, Mapping) and labels:
         named = [(str(name), label) for name, label in labels.items()]
     elif (
         isinstance(labels, list | tuple) and labels and all(isinstance(x, AnyLabel) for x in labels)
@@ -85,8 +85,14 @@ def label_weights(
     normals = _flip_normals(space, src) if mode == "mean_flip" else None
     columns, values = [], []
     for name, label in named:
-        is_label = isinstance(label, AnyLabel)
-        inside = space.in_label(label) if is_label else np.flatnonzero(space.as_map(label))
+        if isinstance(label, AnyLabel):
+            inside = space.in_label(label)
+        elif np.shape(label) == (len(space),) and np.isin(label, (0, 1)).all():
+            inside = np.flatnonzero(label)
+        else:
+            raise ValueError(
+                f"{name!r} must be an mne.Label, or a boolean mask of shape ({len(space)},)."
+            )
         if not len(inside) and not allow_empty:
             raise ValueError(
                 f"Label {name!r} lies outside the source space: it holds none of the estimate's "

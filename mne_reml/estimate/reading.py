@@ -1,6 +1,6 @@
 """Read a saved estimate."""
 
-import mne
+from pathlib import Path
 
 from .. import storage
 from ..adapters.space import Space
@@ -12,6 +12,7 @@ from ..core.posterior import Background, Posterior, Timeline
 from ..core.sources import Source
 from ..core.temporal import TemporalCovariance
 from .base import UncertainEstimate, h5_name
+from .carrying import data_checksum
 from .classes import CLASSES
 from .fit import Fit
 from .uncertainty import Uncertainty
@@ -37,10 +38,14 @@ def read_source_estimate(fname: storage.PathLike) -> UncertainEstimate:
     source estimate
         Of the class that was saved. It needs no forward model and runs no simulation.
     """
-    path = h5_name(fname)
+    from h5io import read_hdf5
+
+    path = Path(h5_name(fname)).expanduser()
     content = storage.read(path, "source estimate", _RECORDS)
-    plain = mne.read_source_estimate(path)
-    cls = next(cls for cls in CLASSES.values() if type(plain) is cls.plain_class)
-    estimate = cls(plain.data, plain.vertices, plain.tmin, plain.tstep, plain.subject)
+    # Not mne.read_source_estimate, which would prefer .stc files of the same name.
+    mean = read_hdf5(path, title="mnepython")
+    estimate = CLASSES[mean.pop("src_type"), mean["data"].ndim == 3](**mean)
+    if data_checksum(estimate.data) != content["checksum"]:
+        raise ValueError(f"{path} is damaged: the mean has changed. Copy or write it again.")
     estimate._fit = content["fit"]
     return estimate._attach(content["state"])
