@@ -10,6 +10,7 @@ import numpy as np
 from mne.utils import logger
 from numpy.typing import ArrayLike
 
+from .adapters.cleaning import Cleaning
 from .adapters.evoked import Recording, check_evoked, time_window
 from .adapters.forward import Loose
 from .adapters.noise import NoisePriors
@@ -95,7 +96,7 @@ class ModelSet:
             if stuck := [name for name, score in named.items() if not score.converged]:
                 logger.warning(f"The weights of {stuck} have not converged.")
         estimates = {
-            name: Lazy(partial(_estimate, model, recording, verbose))
+            name: Lazy(partial(_estimate, model, recording, named[name].weights, verbose))
             for name, model in models.items()
         }
         window = float(recording.times[0]), float(recording.times[-1])
@@ -146,6 +147,7 @@ def make_model_set(
     depth: float | None = 0.8,
     pick_ori: str = "auto",
     rank: Rank = None,
+    cleaning: Cleaning = None,
     calibration: CalibrationChoice = "auto",
     forward_error: ForwardError | None = None,
     random_state: RandomState = 0,
@@ -162,7 +164,7 @@ def make_model_set(
         The forward model.
     models : dict or list
         As in :func:`compare_priors`.
-    noise_cov, noise_priors, loose, depth, pick_ori, rank
+    noise_cov, noise_priors, loose, depth, pick_ori, rank, cleaning
         As in :func:`apply_inverse`.
     calibration, forward_error, random_state, n_jobs, verbose
         As in :func:`compare_priors`.
@@ -183,6 +185,7 @@ def make_model_set(
             depth=depth,
             pick_ori=pick_ori,
             rank=rank,
+            cleaning=cleaning,
         )
         return ModelSet(
             workspace,
@@ -205,6 +208,7 @@ def compare_priors(
     depth: float | None = 0.8,
     pick_ori: str = "auto",
     rank: Rank = None,
+    cleaning: Cleaning = None,
     tmin: float | None = None,
     tmax: float | None = None,
     criterion: str = "evidence",
@@ -228,7 +232,7 @@ def compare_priors(
         A dict maps names to ``priors`` as in :func:`apply_inverse`; :func:`every_subset` and
         :func:`leave_one_out` make such dicts. A list of priors stands for every subset of them,
         and a list of lists for those models.
-    noise_cov, noise_priors, loose, depth, pick_ori, rank, tmin, tmax
+    noise_cov, noise_priors, loose, depth, pick_ori, rank, cleaning, tmin, tmax
         As in :func:`apply_inverse`, and the same for all models.
     criterion : {"evidence", "likelihood"}
         In the evidence each weight has a cost, and a prior derived from the data is built from
@@ -260,6 +264,7 @@ def compare_priors(
         depth=depth,
         pick_ori=pick_ori,
         rank=rank,
+        cleaning=cleaning,
         calibration=calibration,
         forward_error=forward_error,
         random_state=random_state,
@@ -343,9 +348,12 @@ def compare_group(
     return random_effects.compare_group(values, prior_count=prior_count)
 
 
-def _estimate(model: InverseModel, recording: Recording, verbose: Verbose) -> Any:
+def _estimate(
+    model: InverseModel, recording: Recording, weights: dict[str, float] | None, verbose: Verbose
+) -> Any:
+    """Make an estimate, without fitting again the weights that the comparison found."""
     with mne.use_log_level(verbose), one_thread():
-        return model._fit_jointly(recording, None).estimate(np.ones(1))
+        return model._fit_jointly(recording, weights).estimate(np.ones(1))
 
 
 def _check_criterion(criterion: str) -> None:

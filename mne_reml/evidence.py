@@ -19,11 +19,15 @@ _RUN = 6  # cosines; longer runs would leave a slow response to one fold
 
 
 class Score(NamedTuple):
-    """A log evidence or log-likelihood in nats, and its Monte Carlo standard error."""
+    """A log evidence or log-likelihood in nats, and its Monte Carlo standard error.
+
+    ``weights`` are there, scaled as in a report, if the model's estimate would find the same.
+    """
 
     value: float
     error: float
     converged: bool
+    weights: dict[str, float] | None = None
 
 
 class _Fit(NamedTuple):
@@ -31,6 +35,7 @@ class _Fit(NamedTuple):
     error: float
     likelihood: float
     converged: bool
+    weights: dict[str, float] | None = None
 
 
 class _Term(NamedTuple):
@@ -75,7 +80,14 @@ class Scorer:
         distinct = {term.key: term for terms in sums for term in terms}
         jobs = [(self._parts(term), self.level, self.seed) for term in distinct.values()]
         fits = dict(zip(distinct, run_all(_fit, jobs, n_jobs, "Fitting models"), strict=True))
-        return [_total(terms, [fits[term.key] for term in terms], fair) for terms in sums]
+        scores = []
+        for model, terms in zip(models, sums, strict=True):
+            own = [fits[term.key] for term in terms]
+            is_estimate = [term.key for term in terms] == [_Term(1, model, _WHOLE).key] and own[
+                0
+            ].converged
+            scores.append(_total(terms, own, fair, own[0].weights if is_estimate else None))
+        return scores
 
     def _terms(self, priors: Model) -> list[_Term]:
         """Score priors that are derived from some samples only on the others."""
@@ -152,7 +164,11 @@ def _fit(parts: Sequence[tuple[Solver, np.ndarray]], level: float, seed: int) ->
     if not samples.any():
         return _Fit(0.0, 0.0, 0.0, True)
     solution = solver.solve(samples, np.random.default_rng(seed), level, draw=False)
-    return _score(solver, samples, solution, seed)
+    fit = _score(solver, samples, solution, seed)
+    if solution.focal is not None:
+        return fit
+    weights = {n: w / level if n in solver.noise else w for n, w in solution.weights.items()}
+    return fit._replace(weights=weights)
 
 
 def _score(solver: Solver, samples: np.ndarray, solution: Solution, seed: int) -> _Fit:
@@ -164,10 +180,13 @@ def _score(solver: Solver, samples: np.ndarray, solution: Solution, seed: int) -
     return _Fit(float(evidence), float(error), float(likelihood), reml.converged)
 
 
-def _total(terms: Sequence[_Term], fits: Sequence[_Fit], fair: bool) -> Score:
+def _total(
+    terms: Sequence[_Term], fits: Sequence[_Fit], fair: bool, weights: dict[str, float] | None
+) -> Score:
     values = [fit.evidence if fair else fit.likelihood for fit in fits]
     return Score(
         float(np.dot([term.sign for term in terms], values)),
         float(np.linalg.norm([fit.error for fit in fits])),
         all(fit.converged for fit in fits),
+        weights,
     )

@@ -7,6 +7,7 @@ import mne
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .adapters.cleaning import Cleaning
 from .adapters.evoked import Recording, check_evoked
 from .adapters.forward import Loose
 from .adapters.sensors import Rank
@@ -31,6 +32,7 @@ def apply_lcurve(
     depth: float | None = 0.8,
     pick_ori: str = "auto",
     rank: Rank = None,
+    cleaning: Cleaning = None,
     tmin: float | None = None,
     tmax: float | None = None,
     betas: ArrayLike | None = None,
@@ -49,7 +51,7 @@ def apply_lcurve(
         up, each with a largest variance of one.
     noise_cov : mne.Covariance, optional
         Whitens the data; its scale does not matter. By default the noise is white.
-    loose, depth, pick_ori, rank, tmin, tmax
+    loose, depth, pick_ori, rank, cleaning, tmin, tmax
         As in :func:`apply_inverse`.
     betas : array, shape (n_betas,), optional
         The regularisations to try; see :class:`LCurve`. By default the paper's thirty.
@@ -80,6 +82,7 @@ def apply_lcurve(
             depth=depth,
             pick_ori=pick_ori,
             rank=rank,
+            cleaning=cleaning,
         )
         recording = workspace.read(evoked, tmin, tmax)
         mean, curve = minimum_norm(workspace, resolved, recording, grid)

@@ -85,6 +85,18 @@ def test_some_models_of_a_set_score_as_in_the_whole(sides, evoked):
         sides.compare(evoked, names=["middle"])
 
 
+def test_cleaning_reaches_the_forward(compare, head, evoked):
+    def clean(response):
+        response.data[:] -= np.outer(artefact, artefact @ response.data)
+        return response
+
+    artefact = np.r_[1, -1, np.zeros(30)] / np.sqrt(2)
+    cleaned, options = clean(evoked.copy()), dict(noise_cov=head.noise_cov, cleaning=clean)
+    expected = mne_reml.apply_inverse(cleaned, head.fwd, "identity", **PLAIN, **options)
+    assert expected.fit.rank == 30
+    assert compare(["identity"], cleaned, **options).estimate().fit.rank == 30
+
+
 def test_a_table_agrees_with_separate_inverses(head, evoked, left):
     models = {
         "plain": ["smoothness", left],
@@ -99,6 +111,8 @@ def test_a_table_agrees_with_separate_inverses(head, evoked, left):
         stc = mne_reml.apply_inverse(evoked, head.fwd, priors, **options)
         assert_allclose(table.estimate(name).data, stc.data, atol=1e-9 * np.abs(stc.data).max())
         assert table.estimate(name).fit.weights == pytest.approx(stc.fit.weights, rel=1e-6, abs=0)
+        errors = table.estimate(name).fit.weight_errors
+        assert errors == pytest.approx(stc.fit.weight_errors, rel=1e-6, abs=0)
         assert table.log_evidence[name] == pytest.approx(stc.fit.log_evidence, abs=1e-4)
         assert (table.log_evidence_error[name] > 0) == (name == "focal")
     assert table.best == "focal"
