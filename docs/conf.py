@@ -44,7 +44,13 @@ html_theme = "pydata_sphinx_theme"
 html_title = f"mne_reml {release}"
 html_show_sourcelink = False
 html_context = {"default_mode": "light"}  # the figures are on white
-html_theme_options = {"navbar_end": [], "header_links_before_dropdown": 6}
+html_theme_options = {
+    "navbar_end": [],
+    "secondary_sidebar_items": {"*": ["page-toc"], "generated/*": ["page-toc"], "tutorials/*": []},
+}
+html_static_path = ["_static"]
+html_css_files = ["site.css"]
+toc_object_entries_show_parents = "hide"
 html_sidebars = {"index": []}
 
 _scraped = weakref.WeakSet()

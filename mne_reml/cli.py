@@ -125,6 +125,7 @@ def _add_data_arguments(parser: argparse.ArgumentParser) -> None:
     add("evoked", metavar="AVE", help="the evoked responses (-ave.fif)")
     add("forward", metavar="FWD", help="the forward model (-fwd.fif)")
     add("--cov", help="the noise covariance (default: learned from the baseline and by ReML)")
+    add("--ica", help="an ICA that was already applied to the data, for the forward to match")
     add("--condition", help="its name or index, if AVE holds several")
     add("--channels", choices=("meg", "grad", "mag", "eeg"), help="use only these (default: all)")
     add(
@@ -168,9 +169,9 @@ def _fit(args: argparse.Namespace) -> str:
 
     _say("Fitting ...")
     calibration = None if args.calibration.lower() == "none" else args.calibration
-    stc = mne_reml.apply_inverse(
-        evoked, fwd, priors, pick_ori=args.pick_ori, calibration=calibration, **options
-    )
+    options |= {"pick_ori": args.pick_ori, "calibration": calibration}
+    # The fit is printed below, so it is not logged too. Saving runs the calibration.
+    stc = mne_reml.apply_inverse(evoked, fwd, priors, verbose="warning", **options)
     stc.save(output, overwrite=args.overwrite)
     lines = [repr(stc.fit), _evidence_line(stc.fit)]
     if stc.fit.n_sources is not None:
@@ -193,7 +194,7 @@ def _fit(args: argparse.Namespace) -> str:
 
 def _compare(args: argparse.Namespace) -> str:
     """Find which priors the data support, by their evidence."""
-    _check_outputs([args.output], args.overwrite, [args.evoked, args.forward, args.cov])
+    _check_outputs([args.output], args.overwrite, [args.evoked, args.forward, args.cov, args.ica])
     models = mne_reml.every_subset(_read_priors(args.prior)) if args.prior else {}
     for name, *priors in args.model or []:
         if not priors:
@@ -341,6 +342,8 @@ def _read_data(args: argparse.Namespace) -> tuple[mne.Evoked, mne.Forward, dict[
     fwd = _read(mne.read_forward_solution, args.forward, "forward model")
     options = {name: getattr(args, name) for name in ("tmin", "tmax", "depth", "n_jobs")}
     options["noise_cov"] = None if args.cov is None else _read(mne.read_cov, args.cov, "covariance")
+    if args.ica is not None:
+        options["cleaning"] = _read(mne.preprocessing.read_ica, args.ica, "ICA")
     options["loose"] = "auto" if args.loose is None else args.loose
     return evoked, fwd, options | {"random_state": args.seed}
 

@@ -95,6 +95,21 @@ def test_compare_equals_the_library(study, capsys):
     assert written == pytest.approx(expected)
 
 
+def test_ica_reaches_the_forward_model(study, head):
+    evoked, fwd, cov = read_inputs()
+    raw = mne.io.RawArray(np.random.default_rng(0).laplace(0, 1e-6, (32, 2000)), head.info)
+    ica = mne.preprocessing.ICA(3, random_state=0).fit(raw, verbose="error")
+    ica.exclude = [0]
+    ica.save("s-ica.fif")
+    ica.apply(evoked).save("clean-ave.fif")
+    arguments = ["clean-ave.fif", *FILES[1:], *QUICK, "--ica", "s-ica.fif", "-o", "new"]
+    assert cli.main(["fit", *arguments]) == 0
+    priors = ["identity", mne.read_label("lh.v.label")]
+    expected = mne_reml.apply_inverse(evoked, fwd, priors, noise_cov=cov, cleaning=ica).data
+    saved = mne_reml.read_source_estimate("new").data
+    assert_allclose(saved, expected, atol=1e-4 * np.abs(expected).max())
+
+
 def test_compare_every_subset(study, capsys):
     assert cli.main(["compare", *DATA, "--prior", "identity", "--prior", "smoothness"]) == 0
     out = capsys.readouterr().out

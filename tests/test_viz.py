@@ -1,8 +1,11 @@
 """Pictures show the right values, in the right place and unit, and keep users' text as text."""
 
 import os
+import re
 import sys
+from base64 import b64decode
 from dataclasses import replace
+from io import BytesIO
 
 import matplotlib.pyplot as plt
 import mne
@@ -287,6 +290,11 @@ def test_report_has_every_part_and_keeps_names_as_text(head, stc, label, table, 
     ):
         assert f'alt="{name}"' in html
     assert "Radius of 95% region" in html
+    encoded = re.search(r'alt="Posterior mean"\s+src="data:image/\w+;base64,\s*([^"]+)"', html)[1]
+    embedded = plt.imread(BytesIO(b64decode(encoded)))
+    fig = viz.plot_surface(stc, subjects_dir=head.subjects_dir)
+    fig.savefig(tmp_path / "direct.png", dpi=100)
+    assert_array_equal(embedded, plt.imread(tmp_path / "direct.png"))
 
 
 def test_report_leaves_out_what_an_estimate_lacks(calibrated, monkeypatch):

@@ -228,7 +228,7 @@ def plot_fit(
     Returns
     -------
     matplotlib.figure.Figure
-        A good fit leaves a residual that is as small during the response as before it.
+        In a good fit, the residual does not swell with the response.
     """
     _check_type(fit, Fit, "stc.fit")
     predicted, residual = fit.predicted(), fit.residual()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -21,7 +22,10 @@ _TAGS = ("source-estimate", "mne-reml")
 _CAPTIONS: dict[Kind, tuple[str, str]] = {
     "mean": ("Posterior mean", "At the time of its peak."),
     "sd": ("Posterior SD", "The model's own, which calibration does not change."),
-    "masked": ("Masked mean", "Each location is judged by itself, with no correction for many."),
+    "masked": (
+        "Masked mean",
+        "Location by location, uncorrected. A focal prior often leaves none.",
+    ),
     "probability": ("Probability map", "Over the whole fitted window."),
     "regions": ("Credible regions", "Each holds its source's centre, if that source exists."),
 }
@@ -83,8 +87,11 @@ def add_to_report(
             report.add_html(_styled(_sources_table(regions, level)), "Sources", **place)
         if comparison is not None:
             report.add_html(_styled(comparison._repr_html_()), "Models", **place)
-        for figure, name, caption in figures:
-            report.add_figure(figure, name, caption=caption, image_format="png", **place)
+        # Through a file, since add_figure shears a figure whose width in pixels is not whole.
+        with TemporaryDirectory() as folder:
+            for figure, name, caption in figures:
+                figure.savefig(image := Path(folder) / "figure.png", dpi=100)
+                report.add_image(image, name, caption=caption, **place)
     finally:
         for number in set(plt.get_fignums()) - before:
             plt.close(number)
@@ -111,7 +118,12 @@ def _maps(
         if regions is None and kind in ("probability", "regions"):
             continue
         if "surface" in parts_of(stc) and kind != "regions":
-            outlines = regions if kind == "probability" else None
+            likely = {
+                f"Source {number}, {percent(level)} region": region
+                for number, region in enumerate(regions or [], 1)
+                if region.probability >= 0.5
+            }
+            outlines = likely if kind == "probability" else None
             yield plot_surface(stc, kind, outlines=outlines, **options), name, caption
         if "volume" in parts_of(stc) and src is not None and src.kind != "discrete":
             yield plot_volume(stc, src, kind, **options), f"{name} in the volume", caption
@@ -129,7 +141,7 @@ def _charts(
         caption = "A prior's weight is in (A·m)². For noise, 1 is the given covariance over nave."
         yield charts.plot_weights(fit, show=False), "Weights", caption
         for kind in charts.sensor_types(fit.sensors.info) if fit.sensors else []:
-            caption = "A good fit leaves no more residual during the response than before it."
+            caption = "In a good fit, the residual does not swell with the response."
             yield charts.plot_fit(fit, kind, show=False), f"Data and fit ({kind})", caption
     if stc.calibration is not None:
         caption = "Coverage on held-out simulations. Below the diagonal, intervals are too narrow."

@@ -29,6 +29,7 @@ from .style import finish, literal
 _CAMERAS = {"lateral": (1, 0, 0), "medial": (-1, 0, 0), "dorsal": (0, 0, 1), "ventral": (0, 0, -1)}
 _CAMERAS |= {"anterior": (0, 1, 0), "posterior": (0, -1, 0)}
 _COARSE_STEP = 2.0  # mm; Matplotlib takes many seconds a view for a full FreeSurfer mesh
+_PANEL_WIDTH = 2.25  # inches
 _GYRUS, _SULCUS = 0.16, 0.32  # on a scale from white to black
 
 
@@ -98,13 +99,13 @@ def plot_surface(
     shown = make_map(stc, kind, "surface", time=time, level=level, vmax=vmax, all_times=False)
     halves = {name: read_hemisphere(folder, name, shown.stc) for name in dict(panels)}
 
-    width, n_columns = 2.3 * len(panels) + 1.0, max(1, len(panels) - 1)
+    width, n_columns = _PANEL_WIDTH * len(panels) + 1.0, max(1, len(panels) - 1)
     legend_height = 0.22 * np.ceil(len(named) / n_columns)
     height = 2.25 + legend_height
     if fig is None:
         fig = plt.figure(figsize=(width, height))
     # Placed by hand, since Matplotlib's layouts leave wide margins around 3D axes.
-    step, bottom = 2.3 / width, (legend_height + 0.25) / height
+    step, bottom = _PANEL_WIDTH / width, (legend_height + 0.25) / height
     for i, (name, view) in enumerate(panels):
         box = (i * step, bottom, step, 1.65 / height)
         ax = fig.add_axes(box, projection="3d", proj_type="ortho", computed_zorder=False)
@@ -147,20 +148,16 @@ def _draw_view(
     kept, triangles = _coarsened(half)
     points = half.points[kept] - half.points[kept].mean(axis=0)
     camera = np.multiply(_CAMERAS[view], (-1 if half.name == "lh" else 1, 1, 1))
-    corners = points[triangles]
-    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-    facing = normals @ camera / np.maximum(np.linalg.norm(normals, axis=1), 1e-12)
+    facing = _normals(points, triangles) @ camera
     # The far side would cost as much to draw, and its outlines would show through.
-    triangles = triangles[facing > 0]
+    triangles = triangles[facing[triangles].max(axis=1) > 0]
 
     curvature = folder / f"{half.name}.curv"
     in_sulcus = read_morph_data(curvature)[kept] > 0 if curvature.is_file() else 0 * kept
-    tilt = np.zeros(len(points))
-    tilt[triangles] = 1 - facing[facing > 0, None]
     plot_surf(
         (points.copy(), triangles),
         half.spread(getattr(shown.stc, f"{half.name}_data")[:, 0])[kept],
-        np.where(in_sulcus, _SULCUS, _GYRUS) + 0.25 * tilt**2,
+        np.where(in_sulcus, _SULCUS, _GYRUS) + 0.25 * (1 - facing.clip(0)) ** 2,
         hemi="left" if half.name == "lh" else "right",
         view=view,
         cmap=shown.colormap,
@@ -180,7 +177,7 @@ def _draw_view(
     limits = middle[:, None] + [-reach, reach]
     ax.set(xlim=limits[0], ylim=limits[1], zlim=limits[2], facecolor="none")
     # The axes are square, and the cortex may overflow them in the direction that has room.
-    ax.set_box_aspect((1, 1, 1), zoom=2.1)
+    ax.set_box_aspect((1, 1, 1), zoom=2.05)
     for collection in ax.collections:
         collection.set_clip_on(False)
 
@@ -193,6 +190,14 @@ def _coarsened(half: Hemisphere) -> tuple[np.ndarray, np.ndarray]:
     _, kept, merged = np.unique(boxes, axis=0, return_index=True, return_inverse=True)
     triangles = merged.ravel()[half.triangles]
     return kept, triangles[(triangles != np.roll(triangles, 1, axis=1)).all(axis=1)]
+
+
+def _normals(points: np.ndarray, triangles: np.ndarray) -> np.ndarray:
+    """Return unit normals (n_points, 3). A triangle's own may have been flipped by coarsening."""
+    first, second, third = points[triangles].swapaxes(0, 1)
+    normals = np.zeros_like(points)
+    np.add.at(normals, triangles, np.cross(second - first, third - first)[:, None])
+    return normals / np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-12)
 
 
 def _border(points: np.ndarray, triangles: np.ndarray, inside: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 import mne
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox, BboxTransform
 
 from .maps import Kind, make_map
 from .style import finish
@@ -58,12 +59,23 @@ def plot_volume(
         "initial_time": shown.time,
     }
     fig = shown.stc.plot(grids, subjects_dir=subjects_dir, show=False, **(defaults | options))
-    fig.suptitle(shown.heading)
-    slices, course = fig.axes[:2]
-    course.set_ylabel(shown.unit)
-    has_course = len(shown.stc.times) > 1
-    fig.set_size_inches(8, 5.6 if has_course else 3.2)
-    if not has_course:
-        course.set_visible(False)
-        slices.get_gridspec().set_height_ratios([1, 1e-3])
+    heading = fig.suptitle(shown.heading)
+    fig.axes[1].set_ylabel(shown.unit)
+    fig.set_size_inches(8, 5.6)
+    if len(shown.stc.times) == 1:
+        _hide_time_course(fig)
+        heading.set_y(0.97)
     return finish(fig, show)
+
+
+def _hide_time_course(fig: Figure) -> None:
+    """Give the whole figure to the slices, which nilearn has pinned to its upper half."""
+    fig.draw_without_rendering()
+    fig.set_layout_engine("none")
+    frame = fig.axes[0].get_position()
+    stretch = BboxTransform(frame, Bbox.from_extents(0.01, 0.02, 0.99, 0.88))
+    for ax in fig.axes:
+        box = ax.get_position(original=True).transformed(stretch)
+        ax.set(axes_locator=None, position=box)
+    fig.axes[1].set_visible(False)
+    fig.set_figheight(3.2)
