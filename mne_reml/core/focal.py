@@ -127,6 +127,18 @@ class FocalProblem:
                 break
         return patches
 
+    def discount_misfit(self, found: np.ndarray) -> np.ndarray:
+        """Take what the patches leave of each column as noise; return its variances (n_columns,).
+
+        A column can be loud without any source in it, if the noise is not quite white. Some
+        candidate will then match a little of it, and must be judged against the rest.
+        """
+        model = self.likelihood
+        variances = np.maximum(self._misfit(found) / model.data.shape[1], 1.0)
+        model.data[:] /= np.sqrt(variances)[:, None]
+        model.products[1 : model.entries[-1] + 1, :, -len(variances) :] /= np.sqrt(variances)
+        return variances
+
     def sample(self, found: np.ndarray, rng: np.random.Generator) -> Draws:
         """Run one chain from the patches of a search, and anneal the others from nothing."""
         moves, settings = self._informed_moves(found), self.settings
@@ -215,13 +227,17 @@ class FocalProblem:
         excess = np.sum(model.data**2, dtype=float) - model.data.shape[1] * model.n_samples
         return np.c_[patches[:, 0], np.full(len(patches), self._level(excess / len(patches)))]
 
+    def _misfit(self, patches: np.ndarray) -> np.ndarray:
+        """Return each column's energy once it is whitened against the patches too."""
+        model = self.likelihood
+        sampler.log_bayes_factor(model, patches, len(patches))
+        explained = np.sum(model.solved[:, : len(patches) * model.fields.shape[1]] ** 2, axis=1)
+        return np.sum(model.data**2, axis=1, dtype=float) - explained
+
     def _scan(self, patches: np.ndarray) -> tuple[np.ndarray, int]:
         """Return the log odds of one more patch near each searched place, and its level."""
         model, count = self.likelihood, len(patches)
-        sampler.log_bayes_factor(model, patches, count)
-        explained = np.sum(model.solved[:, : count * model.fields.shape[1]] ** 2)
-        left = np.sum(model.data**2, dtype=float) - explained
-        level = self._level(left - model.data.shape[1] * model.n_samples)
+        level = self._level(self._misfit(patches).sum() - model.data.shape[1] * model.n_samples)
         scores = sampler.scan(model, patches, count, self.dictionary.searched, level)
         return scores + np.log(self._cell_prior + 1e-300), level
 

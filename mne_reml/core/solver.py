@@ -109,8 +109,10 @@ class Solver:
             return self._solution(self.fit_weights(samples))
         else:
             solution, search = self._alternate(samples, rng, noise_level)
-        draws = search.problem.sample(search.found, rng) if draw else None
-        return replace(solution, focal=FocalFit(search.modes, search.found, draws))
+        problem, modes, found = search
+        modes = replace(modes, noise=modes.noise * problem.discount_misfit(found))
+        draws = problem.sample(found, rng) if draw else None
+        return replace(solution, focal=FocalFit(modes, found, draws))
 
     def fit_weights(
         self,
