@@ -20,7 +20,12 @@ Trial = Callable[[np.random.Generator, float], Tally]
 
 
 def fit_calibration(
-    trial: Trial, n_simulations: int, seed: int, n_jobs: int | None, description: dict[str, Any]
+    trial: Trial,
+    n_simulations: int,
+    seed: int,
+    n_jobs: int | None,
+    description: dict[str, Any],
+    pooled: bool = False,
 ) -> Calibration:
     """Run ``trial(rng, quantile)`` many times; the quantiles spread evenly over (0, 1)."""
     if not 2 * _N_FOLDS <= n_simulations <= 100_000:
@@ -30,12 +35,15 @@ def fit_calibration(
     ]
     tallies = run_all(trial, jobs, n_jobs, "Calibrating")
     description = description | {"n_simulations": n_simulations}
-    return Calibration(fit_maps(tallies), description, _held_out_coverage(tallies))
+    return Calibration(fit_maps(tallies, pooled), description, _held_out_coverage(tallies, pooled))
 
 
-def fit_maps(tallies: Sequence[Tally]) -> WidthMaps:
-    """Invert the achieved coverage of each stratum, borrowing from its neighbours."""
+def fit_maps(tallies: Sequence[Tally], pooled: bool = False) -> WidthMaps:
+    """Invert the coverage of each stratum, borrowing from its neighbours; or of all, pooled."""
     histograms = np.array([tally.intervals[1, :, :, :-1] for tally in tallies])
+    if pooled:
+        totals = [np.einsum("asb,asbz->asz", t.shares, t.intervals[1]) for t in tallies]
+        histograms[:] = np.array(totals)[:, :, :, None]
     by_snr = np.tensordot(_snr_weights([tally.snr for tally in tallies]), histograms, 1)
     steps = np.subtract.outer(*[np.arange(len(PROMINENCES))] * 2)
     # The heavy tail matters only to a stratum that hardly any simulation reached.
@@ -79,11 +87,11 @@ def _covered(histograms: np.ndarray, z: np.ndarray) -> np.ndarray:
     return np.take_along_axis(cumulative, below, axis=-1) + within
 
 
-def _held_out_coverage(tallies: Sequence[Tally]) -> dict[str, Coverage]:
+def _held_out_coverage(tallies: Sequence[Tally], pooled: bool) -> dict[str, Coverage]:
     nominal = special.ndtri(0.5 + _LEVELS / 2)
     intervals, regions = [], []
     for fold in range(_N_FOLDS):
-        maps = fit_maps([tally for i, tally in enumerate(tallies) if i % _N_FOLDS != fold])
+        maps = fit_maps([tally for i, tally in enumerate(tallies) if i % _N_FOLDS != fold], pooled)
         at_levels = maps.at_levels(_LEVELS)
         for tally in tallies[fold::_N_FOLDS]:
             z = at_levels.intervals_at(tally.snr)

@@ -14,7 +14,10 @@ from ..core.sources import Source
 from ..core.widths import PROMINENCES, REGION_BLUR, RELATIVE_ERROR, Parcels, prominence_rank
 
 # Fine where intervals are about right, and far enough for a prior that is plainly wrong.
-Z_EDGES = np.r_[np.linspace(0, 4, 81)[:-1], np.geomspace(4, 1e4, 101)]
+# The first edges serve silent sources whose mean is far smaller than its SD.
+Z_EDGES = np.r_[
+    0, np.geomspace(2e-3, 0.2, 18), np.arange(0.25, 3.99, 0.05), np.geomspace(4, 1e4, 101)
+]
 N_BINS = len(PROMINENCES) + 1  # the last holds values that are exactly zero
 _PER_BIN = 40
 _SAME_SOURCE = 0.04  # m; a region further from every true source describes none of them

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
-from scipy import ndimage, sparse
+from scipy import ndimage, sparse, special
 from scipy.linalg import blas
 
 from .components import SourceCovariance
@@ -195,8 +195,19 @@ class Posterior:
         cross = cross[:: max(1, len(cross) // 1000) | 1]  # a sample of the outputs is plenty
         seen = np.sum((cross @ (data - self.patch_field(data))) ** 2, axis=0)
         expected = np.sum(cross**2) * self.timeline.covariance.variances()
-        smooth = ndimage.uniform_filter1d([seen, expected], (self.n_times // 8) | 1, axis=1)
-        return np.maximum(smooth[0], 0) / smooth[1] if smooth[1].all() else np.ones(self.n_times)
+        width, lags = (self.n_times // 8) | 1, self.timeline.covariance.lags
+        smooth = ndimage.uniform_filter1d([seen, expected], width, axis=1)
+        if not (smooth[1] > 0).all():
+            return np.ones(self.n_times)
+        # By chance the ratio is χ² over its degrees of freedom, of which a mean over time has few.
+        sample = cross[:: max(1, len(cross) // 250) | 1]
+        in_space = np.sum(sample**2) ** 2 / max(np.sum((sample.T @ sample) ** 2), 1e-300)
+        in_time = width / (2 * np.sum((lags[:width] / lags[0]) ** 2) - 1)
+        freedom = max(in_space, 1.0) * max(in_time, 1.0)
+        high, low = np.log(special.chdtri(freedom, [0.005, 0.995]) / freedom)
+        excess = np.log(np.maximum(smooth[0] / smooth[1], 1e-12))
+        chance = np.where(excess > 0, high, low)
+        return np.exp(excess * (1 - chance**2 / np.maximum(excess**2, chance**2)))
 
     def summed(self, weights: np.ndarray) -> "Posterior":
         """Return the posterior of a weighted sum over time."""

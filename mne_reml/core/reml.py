@@ -144,13 +144,15 @@ class _Objective:
             change = np.linalg.solve(hessian, gradient / scale) / scale
         if gradient @ change < tol:
             return None
+        # In one step to its floor, the noise would be lost in the rounding of other components.
+        least = np.maximum(self.floor, 1e-2 * point.weights * (self.floor > 0))
         for length in _STEP_LENGTHS:
             if self.hyperprior is None:
                 weights = np.maximum(point.weights + length * change, self.floor)
                 weights[weights < 1e-12 * point.weights] = 0.0
             else:
                 weights = point.weights * np.exp(np.clip(length * change / point.weights, -4, 4))
-            trial = self.at(np.maximum(weights, self.floor))
+            trial = self.at(np.maximum(weights, least))
             if trial is not None and trial.objective > point.objective:
                 return trial
         return None
