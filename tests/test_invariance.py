@@ -29,6 +29,14 @@ def assert_same(stc, expected, unit=1.0, tolerance=1e-4):
         assert np.abs(values - wanted).max() < tolerance * np.abs(wanted).max()
 
 
+def assert_same_after_rounding(stc, expected, priors):
+    """A change in the last float32 digit can turn a Markov chain, within its Monte Carlo error."""
+    if priors is not None:
+        assert_same(stc, expected)
+    assert np.sum((stc.data - expected.data) ** 2) < 0.1 * expected.variance.sum()
+    assert stc.fit.explained_variance == pytest.approx(expected.fit.explained_variance, abs=0.01)
+
+
 @seeded
 @given(seed=seeds)
 def test_channel_order_in_each_input(small, respond, seed):
@@ -57,8 +65,8 @@ def test_bads_dropped_or_marked(small, respond, seed, in_covariance):
 
 @each_model
 @seeded
-@given(seed=seeds, data_unit=st.sampled_from([1e-3, 1e6]), gain_unit=st.sampled_from([1, 1e-3]))
-def test_units(small, respond, priors, seed, data_unit, gain_unit):
+@given(seed=seeds, data_unit=st.sampled_from([1e-3, 1e6]))
+def test_units(small, respond, priors, seed, data_unit):
     evoked, fwd, cov = (
         respond(small, POINTS, seed=seed)[0],
         small.fwd.copy(),
@@ -67,8 +75,9 @@ def test_units(small, respond, priors, seed, data_unit, gain_unit):
     expected = invert(priors, evoked, fwd, cov)
     evoked.data *= data_unit
     cov["data"] = cov.data * data_unit**2
-    fwd["sol"]["data"] = fwd["sol"]["data"].astype(float) * gain_unit
-    assert_same(invert(priors, evoked, fwd, cov), expected, data_unit / gain_unit)
+    assert_same_after_rounding(invert(priors, evoked, fwd, cov) / data_unit, expected, priors)
+    fwd["sol"]["data"] = fwd["sol"]["data"].astype(float) * data_unit
+    assert_same(invert(priors, evoked, fwd, cov), expected)
 
 
 @each_model
@@ -107,7 +116,8 @@ def test_saved_and_reloaded(small, respond, reloaded, priors, seed):
     (folder, fwd, cov), evoked = reloaded, respond(small, POINTS, seed=seed)[0].apply_baseline()
     evoked.save(folder / "a-ave.fif", overwrite=True)
     stc = invert(priors, mne.read_evokeds(folder / "a-ave.fif")[0], fwd, cov)
-    assert_same(stc, invert(priors, evoked, small.fwd, small.noise_cov))
+    expected = invert(priors, evoked, small.fwd, small.noise_cov)
+    assert_same_after_rounding(stc, expected, priors)
 
 
 def test_a_baseline_correction_without_a_record(small, respond):

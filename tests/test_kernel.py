@@ -108,9 +108,16 @@ def test_power_equals_the_periodogram_of_the_source_courses(kernel, epochs, clos
 def test_a_band_fits_its_own_source(eeg, epochs, positions, with_covariance):
     cov = eeg.noise_cov if with_covariance else None
     model = mne_reml.make_inverse_model(eeg.info, eeg.fwd, noise_cov=cov)
-    for point, fmin, fmax in [(LOCKED, 7, 13), (INDUCED, 17, 23)]:
-        total = model.make_kernel(epochs, tmin=0, fmin=fmin, fmax=fmax).power(epochs).total
-        assert np.linalg.norm(positions[total.data.argmax()] - point) < 20
+    whole, beta = (
+        model.make_kernel(epochs, tmin=0, **band) for band in ({}, dict(fmin=17, fmax=23))
+    )
+    assert beta.fit.n_samples == pytest.approx(whole.fit.n_samples * 6 / 100, rel=0.2)
+    for kernel, passes_alpha in [(whole, True), (beta, False)]:
+        total = kernel.power(epochs).total.data
+        locked, induced = (
+            total[np.linalg.norm(positions - p, axis=1) < 20].sum() for p in (LOCKED, INDUCED)
+        )
+        assert induced > 0.3 * total.sum() and (locked > 0.1 * induced) == passes_alpha
 
 
 def test_a_kernel_from_raw_leaves_out_bad_spans(eeg, epochs, close):

@@ -115,3 +115,13 @@ def test_the_baseline_anchors_the_noise_scale(small, respond):
     points = np.random.default_rng(0).uniform(-50, 50, (20, 1, 3)) + (0, -15, 30)
     fits = [model.apply(respond(small, point, snr=40)[0]).fit for point in points]
     assert all(0.4 < fit.weights["noise eeg"] < 2.5 for fit in fits)
+
+
+def test_a_loud_window_with_a_zero_estimate_is_reported(small, respond, caplog):
+    model = mne_reml.make_inverse_model(
+        small.info, small.fwd, "identity", noise_cov=small.noise_cov
+    )
+    model.apply(respond(small, [])[0], weights={})
+    assert "estimate is zero" not in caplog.text
+    model.apply(respond(small)[0], weights={})
+    assert "estimate is zero" in caplog.text

@@ -92,7 +92,7 @@ class CarriesUncertainty:
 
     def __neg__(self) -> Self:
         """Negate."""
-        return self.__mul__(-1)  # type: ignore[attr-defined]
+        return self.copy().__imul__(-1)  # type: ignore[attr-defined]
 
     def __abs__(self) -> Self:
         """Take magnitudes, which have no posterior here even where no value changes."""
