@@ -11,7 +11,7 @@ from ..core.inference import Inference
 from ..core.marginals import least_z
 from ..core.posterior import Posterior
 from ..core.sources import Source
-from ..core.widths import PROMINENCES, REGION_BLUR, RELATIVE_ERROR, Parcels, prominence_rank
+from ..core.widths import PROMINENCES, Parcels, prominence_rank, relative_error
 
 # Fine where intervals are about right, and far enough for a prior that is plainly wrong.
 # The first edges serve silent sources whose mean is far smaller than its SD.
@@ -68,9 +68,7 @@ def tally(
         posterior.summed(weights), mean @ weights[:, None], truth @ weights[:, None], parcels, rng
     )
     matches = _matches(inference.sources, centres, positions)
-    z = [
-        [source.least_z(positions, blur)[at] for blur in (0, REGION_BLUR)] for source, at in matches
-    ]
+    z = [[source.least_z(positions, blur)[at] for blur in (False, True)] for source, at in matches]
     return Tally(
         inference.snr,
         np.stack([single[0], averaged[0]], axis=1).astype(np.float32),
@@ -116,7 +114,7 @@ def _intervals(
     at = np.arange(len(stratum)), np.concatenate(chosen_times)
     raw, true = posterior.marginals(rows, times), (rows @ truth[:, times])[at]
     histograms = np.zeros((2, len(maps) * N_BINS, len(Z_EDGES)))
-    widened = raw.widened(RELATIVE_ERROR, posterior.envelope()[times])
+    widened = raw.widened(relative_error(stratum // N_BINS), posterior.envelope()[times])
     for histogram, marginals in zip(histograms, (raw, widened), strict=True):
         z = least_z(marginals.cases()[:, :, at[0], at[1]], true, rng)
         np.add.at(histogram, (stratum, _z_bins(z)), 1 / np.bincount(stratum)[stratum])

@@ -87,9 +87,9 @@ class Marginals:
         variance[self.touched] += share * self.hit_variance
         return variance
 
-    def widened(self, relative_error: float, envelope: np.ndarray) -> "Marginals":
-        """Add a relative error to the patches, and scale the background over time."""
-        extra = (relative_error * (self.hit_mean - self.missed_mean)) ** 2
+    def widened(self, relative_error: np.ndarray, envelope: np.ndarray) -> "Marginals":
+        """Add a relative error (n_rows,) to the patches, and scale the background over time."""
+        extra = (relative_error[self.touched, None] * (self.hit_mean - self.missed_mean)) ** 2
         extra += self.missed_variance[self.touched] * np.maximum(envelope - 1, 0)
         missed = self.missed_variance * envelope if (envelope != 1).any() else self.missed_variance
         return replace(self, hit_variance=self.hit_variance + extra, missed_variance=missed)

@@ -46,15 +46,14 @@ class PatchMixture:
         loadings.data /= np.repeat(np.repeat(draws.norms, n_fields), np.diff(loadings.indptr))
         normal = dictionary.profiles[candidates] @ lead.normals
         moments = np.concatenate([normal[:, None], dictionary.slack[candidates]], axis=1)
-        centres, extents = np.divmod(candidates, len(dictionary.extents))
         return cls(
             draws.members,
             draws.deviations,
             draws.fields,
             loadings,
             moments / draws.norms[:, None, None],
-            centres,
-            dictionary.extents[extents],
+            dictionary.centres[candidates],
+            dictionary.extents[candidates % len(dictionary.extents)],
         )
 
     @property

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial import KDTree
 
 from .geometry import distances_within, neighbour_graph, spread_out, tangents, typical_spacing, unit
 from .leadfield import LeadField
@@ -18,7 +19,7 @@ _N_TIGHTENINGS = 3
 
 @dataclass(frozen=True, eq=False)
 class Dictionary:
-    """Candidate ``c`` is the patch of extent ``c % n_extents`` at location ``c // n_extents``.
+    """Candidate ``c`` is the patch of extent ``c % n_extents`` around location ``c // n_extents``.
 
     Attributes
     ----------
@@ -26,6 +27,8 @@ class Dictionary:
         Radii in metres.
     profiles : sparse array, shape (n_candidates, n_locations)
         The share of a patch's current at each location.
+    centres : ndarray of int, shape (n_candidates,)
+        The location nearest to its centre of mass, which a fold can take far from its seed.
     slack : ndarray, shape (n_candidates, 0 or 2, 3)
         Directions across the patch in which current may also flow, scaled by ``loose``.
     tightenings : ndarray, shape (n_candidates, n_tightenings)
@@ -42,6 +45,7 @@ class Dictionary:
 
     extents: np.ndarray
     profiles: sparse.csr_array
+    centres: np.ndarray
     slack: np.ndarray
     tightenings: np.ndarray
     fields: np.ndarray
@@ -89,6 +93,7 @@ class Dictionary:
         return cls(
             radii,
             profiles,
+            KDTree(lead.positions).query(profiles @ lead.positions)[1],
             slack,
             tightenings,
             fields,

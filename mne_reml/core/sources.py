@@ -13,6 +13,9 @@ _SAME_PLACE = 0.012  # m; patches this near a source's mode are parts of it
 _NEARBY = 0.02  # m; further away, a patch must explain the same data to be the same source
 _SAME_SIGNAL = 0.6  # cosine
 _LEAST_PROBABILITY = 0.05
+# A floor under calibrated regions. A wide source errs more, since its shape is unknown.
+_BLUR = 0.001  # m
+_BLUR_OF_EXTENT = 0.15
 
 
 @dataclass(frozen=True)
@@ -40,22 +43,23 @@ class Source:
     snr: float
     extent: float
 
-    def least_z(self, positions: np.ndarray, blur: float) -> np.ndarray:
+    def least_z(self, positions: np.ndarray, blurred: bool) -> np.ndarray:
         """Rank all locations by density; return the z at which each enters the region.
 
-        A region of level c holds the locations with z ≤ Φ⁻¹((1 + c) / 2). With a ``blur``
-        (m) every location has a finite z, so a region can grow beyond the draws.
+        A region of level c holds the locations with z ≤ Φ⁻¹((1 + c) / 2). If ``blurred``,
+        every location has a finite z, so a region can grow beyond the draws.
         """
         density = np.zeros(len(positions))
         density[self.centres] = self.mass
-        if blur:
+        if blurred:
+            blur = np.hypot(_BLUR, _BLUR_OF_EXTENT * self.extent)
             density = self.mass @ np.exp(-cdist(positions[self.centres], positions) / blur)
         order = np.argsort(density, kind="stable")
         ordered = density[order] / density.sum()
         z = np.empty(len(positions))
         # Counting half of a location's own mass makes the level right on average on a
         # coarse grid. Without blur, a region holds at least its level.
-        z[order] = -special.ndtri((np.cumsum(ordered) - ordered * (0.5 if blur else 0.0)) / 2)
+        z[order] = -special.ndtri((np.cumsum(ordered) - ordered * (0.5 if blurred else 0.0)) / 2)
         z[order[-1]] = 0.0
         return z
 

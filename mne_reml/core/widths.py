@@ -17,9 +17,9 @@ PROMINENCES = np.array([0.001, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 1.0])
 LOG_SNRS = np.log([8.0, 20.0, 50.0, 125.0, 300.0])
 NOMINAL_Z = np.linspace(0, 2.6, 27)  # up to 99%; simulations cannot vouch for more
 PARCEL_COUNTS = (256, 64, 16)
-# Floors under the widths. The maps are fitted with them in place.
-RELATIVE_ERROR = 0.15  # of a patch's amplitude
-REGION_BLUR = 0.0015  # m
+# A floor under the widths, as a share of a patch's amplitude, from one location to the largest
+# parcels: its total is known better than how it is shared out. Maps are fitted with it in place.
+_RELATIVE_ERRORS = (0.5, 0.3, 0.2, 0.15)
 
 
 def z_of(level: float) -> float:
@@ -27,6 +27,11 @@ def z_of(level: float) -> float:
     if not isinstance(level, float | np.floating) or not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
     return float(special.ndtri(0.5 + level / 2))
+
+
+def relative_error(scales: np.ndarray) -> np.ndarray:
+    """Return the least relative error of rows at fractional scales."""
+    return np.interp(scales, np.arange(len(_RELATIVE_ERRORS)), _RELATIVE_ERRORS)
 
 
 def prominence_rank(prominence: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from ..adapters.space import Space
 from ..core.geometry import unit
 from ..core.posterior import Posterior
 from ..core.sources import net_moment
-from ..core.widths import REGION_BLUR, z_of
+from ..core.widths import z_of
 from .uncertainty import Uncertainty
 
 
@@ -124,7 +124,7 @@ def credible_regions(
     for source in uncertainty.sources:
         assert patches is not None and space.positions is not None and space.normals is not None
         calibration = uncertainty.calibration() if calibrated else None
-        z = source.least_z(space.positions, REGION_BLUR if calibration else 0.0)
+        z = source.least_z(space.positions, blurred=calibration is not None)
         width = calibration.maps.region_z(level, source.snr) if calibration else nominal
         inside = space.subset(np.flatnonzero(z <= width))
         points, peak = space.positions[z <= width], int(z.argmin())

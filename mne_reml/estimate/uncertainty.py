@@ -13,7 +13,7 @@ from ..core.combined import GroupMean, View
 from ..core.lazy import Lazy
 from ..core.marginals import Marginals
 from ..core.sources import Source
-from ..core.widths import RELATIVE_ERROR, z_of
+from ..core.widths import relative_error, z_of
 from ..parallel import one_thread
 
 
@@ -114,18 +114,20 @@ class Uncertainty:
         Prominence is judged against the whole estimate, so that a value's interval is the
         same whichever other rows and times are asked for.
         """
-        view = self.view
+        view, marginals = self.view, self.marginals
         with one_thread():
-            marginals = self.marginals.widened(RELATIVE_ERROR, view.base.envelope()[view.times])
+            envelope = view.base.envelope()[view.times]
             is_whole = view.rows is None and len(view.times) == view.base.n_times
             whole = marginals.mean if is_whole else view.base.mean()
-        rows = marginals.uncertain_rows()
-        magnitude = np.abs(marginals.mean[rows])
         if view.rows is None:
-            magnitude /= max(whole.max(), -whole.min(), 1e-300)
-            return marginals, np.zeros(len(magnitude)), magnitude
-        parcels = self.origin.parcels(vector=len(whole) > len(self.origin))
-        scales, totals = (values[rows] for values in parcels.locate(view.rows))
-        peaks = np.log(parcels.peaks(whole))
-        reference = totals * np.exp(np.interp(scales, np.arange(len(peaks)), peaks))
-        return marginals, scales, magnitude / np.maximum(reference, 1e-300)[:, None]
+            scales = np.zeros(len(whole))
+            reference = np.full(len(whole), max(whole.max(), -whole.min()))
+        else:
+            parcels = self.origin.parcels(vector=len(whole) > len(self.origin))
+            scales, totals = parcels.locate(view.rows)
+            peaks = np.log(parcels.peaks(whole))
+            reference = totals * np.exp(np.interp(scales, np.arange(len(peaks)), peaks))
+        marginals = marginals.widened(relative_error(scales), envelope)
+        rows = marginals.uncertain_rows()
+        prominence = np.abs(marginals.mean[rows]) / np.maximum(reference[rows], 1e-300)[:, None]
+        return marginals, scales[rows], prominence
