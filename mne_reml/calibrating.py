@@ -29,6 +29,7 @@ def calibrate(
     tmin: float | None = None,
     tmax: float | None = None,
     n_simulations: int = N_SIMULATIONS,
+    pooled: bool = False,
     random_state: RandomState = 0,
     n_jobs: int | None = None,
     verbose: Verbose = None,
@@ -56,6 +57,10 @@ def calibrate(
         The window that is fitted, in seconds.
     n_simulations : int
         From 10 to 100,000. Each costs about one estimate.
+    pooled : bool
+        Fit one map for all values, whatever their prominence, as Huseynov et al. do. It needs
+        a simulator. With focal sources the silent locations then decide, and the intervals at
+        the peaks are far too narrow.
     random_state : int, generator or None
         Seeds the simulations.
     n_jobs : int, optional
@@ -80,6 +85,8 @@ def calibrate(
         )
     if not isinstance(n_simulations, int | np.integer):
         raise TypeError(f"n_simulations must be an integer, got {n_simulations!r}.")
+    if pooled and isinstance(like, mne.Evoked):
+        raise ValueError("pooled=True needs a simulator; a response is calibrated by prominence.")
     seed, n_simulations = _seed(random_state), int(n_simulations)
     with mne.use_log_level(verbose):
         if isinstance(like, mne.Evoked):
@@ -87,7 +94,8 @@ def calibrate(
         _check_simulator(model._workspace, like, tmin, tmax)
         name = getattr(like, "__name__", type(like).__name__)
         trial = partial(_trial, model, like, tmin, tmax)
-        return fit_calibration(trial, n_simulations, seed, n_jobs, {"simulator": name})
+        description = {"simulator": name, "pooled": bool(pooled)}
+        return fit_calibration(trial, n_simulations, seed, n_jobs, description, pooled)
 
 
 def _like_data(

@@ -78,6 +78,19 @@ def test_coverage_on_new_data_is_nominal_in_a_window(head):
     assert np.mean(covered) == pytest.approx(0.9, abs=0.02)
 
 
+def test_one_pooled_map_mends_the_pooled_coverage_and_not_the_peaks(head):
+    simulator = make_simulator(head, Patches(1, radius=0.003), tmin=0)
+    by_prominence, pooled = (
+        mne_reml.calibrate(make_model(head), simulator, n_simulations=40, pooled=pooled).coverage
+        for pooled in (False, True)
+    )
+    assert pooled["vertices"].aad_after < 0.03 < pooled["vertices"].aad_before
+    assert pooled["vertices, prominent"].aad_after > 0.25
+    assert by_prominence["vertices, prominent"].aad_after < 0.1
+    with pytest.raises(ValueError, match="needs a simulator"):
+        mne_reml.calibrate(make_model(head), simulator(0).evoked, pooled=True)
+
+
 def test_a_vector_or_partial_truth_means_the_same(head):
     scalar, vector = (make_simulator(head, pick_ori=ori) for ori in ("normal", "vector"))
 

@@ -139,7 +139,8 @@ class Patches:
         """Draw the patches, and their field through a misplaced head."""
         patches: list[Patch] = []
         fields, outputs, courses = [], [], []
-        for index in range(rng.integers(*map(int, self.n_sources), endpoint=True)):
+        fewest, most = map(int, self.n_sources)
+        for index in range(rng.integers(fewest, most, endpoint=True)):
             patch = self._place(scene, index, patches, rng)
             patches.append(patch)
             currents = patch.on_locations(len(scene.positions))[:, :, None]
