@@ -11,13 +11,21 @@ from sphinx_gallery.scrapers import figure_rst
 
 import mne_reml
 
+
+def find_sample_data():
+    try:
+        root = mne.datasets.sample.data_path(download=False, update_path=False, verbose="error")
+    except FileNotFoundError:  # MNE's settings name a folder that is gone
+        return False
+    return (root / "MEG" / "sample" / "sample_audvis-ave.fif").is_file()
+
+
 SAMPLE_TUTORIAL = "02_sample_data"
 NOT_RUN = (
     "This tutorial is shown without its output, because MNE's sample dataset was not on the "
     "machine that built these pages."
 )
-sample_folder = mne.datasets.sample.data_path(download=False, update_path=False, verbose="error")
-has_sample_data = (sample_folder / "MEG" / "sample" / "sample_audvis-ave.fif").is_file()
+has_sample_data = find_sample_data()
 
 project = "mne_reml"
 author = "The mne_reml developers"

@@ -17,7 +17,7 @@ import mne_reml
 from mne_reml import viz
 
 mne.set_log_level("warning")
-root = mne.datasets.sample.data_path()
+root = mne.datasets.sample.data_path(update_path=False)
 folder, subjects_dir = root / "MEG" / "sample", root / "subjects"
 
 evoked = mne.read_evokeds(folder / "sample_audvis-ave.fif", "Right Auditory", baseline=(None, 0))

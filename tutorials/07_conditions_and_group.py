@@ -22,7 +22,7 @@ from mne_reml.simulation import Patches, Simulator
 
 mne.set_log_level("warning")
 head = mne_reml.datasets.template_head("biosemi64")
-places = np.array([(-0.044, -0.020, 0.046), (0.044, -0.016, 0.046)])
+places = np.array([(-0.044, -0.020, 0.046), (0.044, -0.069, 0.006)])
 labels = {"Left": head.label(1e3 * places[0], 20), "Right": head.label(1e3 * places[1], 20)}
 wave = np.exp(-0.5 * ((np.arange(1, 61) / head.info["sfreq"] - 0.13) / 0.03) ** 2)
 rng = np.random.default_rng(0)
