@@ -5,6 +5,7 @@ from typing import Any
 
 import mne
 import numpy as np
+from mne.utils import logger
 from numpy.typing import ArrayLike
 
 from .adapters.cleaning import Cleaning
@@ -86,6 +87,13 @@ def apply_lcurve(
         )
         recording = workspace.read(evoked, tmin, tmax)
         mean, curve = minimum_norm(workspace, resolved, recording, grid)
+        if len(grid) > 2 and (
+            curve.curvatures.max() <= 0 or curve.beta in (grid.min(), grid.max())
+        ):
+            logger.warning(
+                f"The L-curve has no corner among the betas, so beta={curve.beta:g} is arbitrary. "
+                "Try other betas, or apply_inverse, which needs no corner."
+            )
     start, step = float(recording.times[0]), 1 / evoked.info["sfreq"]
     return make_estimate(mean, workspace.space, start, step, None), curve
 

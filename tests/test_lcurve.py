@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import mne_reml
 from mne_reml.core.lcurve import solve_at_corner
 from mne_reml.priors import Location
+from mne_reml.simulation import mattout_protocol
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +71,14 @@ def test_units_do_not_matter_and_no_covariance_is_needed(head, evoked):
     (first, one), (second, other) = (mne_reml.apply_lcurve(e, head.fwd) for e in (evoked, louder))
     assert one.beta == other.beta
     assert_allclose(1e3 * first.data, second.data, atol=1e-9 * np.abs(second.data).max())
+
+
+def test_a_curve_without_a_corner_is_reported(meg):
+    evoked = mattout_protocol(meg.info, meg.fwd)(0).evoked
+    for betas, expected in ((None, False), ([1e4, 1e5, 1e6], True)):
+        with mne.utils.catch_logging() as log:
+            mne_reml.apply_lcurve(evoked, meg.fwd, betas=betas, verbose="warning")
+        assert ("no corner" in log.getvalue()) == expected
 
 
 @pytest.mark.parametrize(

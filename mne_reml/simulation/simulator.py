@@ -212,7 +212,7 @@ def _checked_sources(sources: Any) -> list[Patches | Distributed]:
     listed = list(sources) if isinstance(sources, list | tuple) else [sources]
     if not listed or not all(isinstance(source, Patches | Distributed) for source in listed):
         raise TypeError(
-            f"sources must be Patches(...), Distributed(...) or a list of them; got {sources!r:.80}."
+            f"sources must be Patches(...), Distributed(...) or a list of them: {sources!r:.80}."
         )
     return listed
 
