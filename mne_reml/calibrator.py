@@ -10,9 +10,11 @@ from mne.utils import logger
 from .calibration.fitting import fit_calibration
 from .calibration.record import Calibration
 from .calibration.tally import Tally, tally
+from .core.baseline import Baseline
 from .core.components import ComponentStack
 from .core.inference import Epoch, Inference, infer
 from .core.solver import Solution
+from .core.temporal import MIN_BASELINE
 from .parallel import one_thread
 from .priors import Focal, Identity, Prior
 from .priors.resolve import NAMED
@@ -35,6 +37,7 @@ class Likeness:
     kind: str
     n_times: int
     background: tuple[tuple[str, float], ...]
+    has_baseline: bool
 
 
 class Calibrator:
@@ -58,11 +61,12 @@ class Calibrator:
                 self._judges.append(NAMED[name])
 
     def for_data(
-        self, samples: np.ndarray, baseline: np.ndarray | None, level: float, solution: Solution
+        self, samples: np.ndarray, baseline: Baseline | None, level: float, solution: Solution
     ) -> Calibration:
         """Return the calibration for whitened samples (n_modes, N), simulating if need be."""
         likeness, solution = self.judge(samples, baseline, level, solution)
-        if baseline is not None:  # the noise is known from these data alone
+        if baseline is not None and baseline.covariance is not None:
+            # The noise is known from these data alone.
             return self.simulate(likeness, N_SIMULATIONS, self.n_jobs, baseline, solution)
         if likeness not in self._kept:
             self._kept[likeness] = self.simulate(likeness, N_SIMULATIONS, self.n_jobs)
@@ -71,7 +75,7 @@ class Calibrator:
     def judge(
         self,
         samples: np.ndarray,
-        baseline: np.ndarray | None,
+        baseline: Baseline | None,
         level: float,
         solution: Solution | None = None,
     ) -> tuple[Likeness, Solution]:
@@ -97,22 +101,24 @@ class Calibrator:
         if kind != "focal" and not parts:
             parts = ((max(powers, key=powers.__getitem__), 1.0),)
         n_times = 4 ** min(round(np.log(samples.shape[1]) / np.log(4) + 1e-9), 4)
-        return Likeness(kind, n_times, parts), solution
+        return Likeness(kind, n_times, parts, baseline is not None), solution
 
     def simulate(
         self,
         likeness: Likeness,
         n_simulations: int,
         n_jobs: int | None,
-        baseline: np.ndarray | None = None,
+        baseline: Baseline | None = None,
         solution: Solution | None = None,
     ) -> Calibration:
-        """Calibrate on one population; with a ``baseline``, on the noise that was fitted."""
+        """Calibrate on one population; with no covariance, on the noise that was fitted."""
         workspace, noise_root = self.workspace, None
         logger.info(f"Calibrating on {n_simulations} simulations of {likeness.kind} activity ...")
         judge = workspace.solver(self._judges, None, baseline)
-        if baseline is not None and solution is not None:
-            stack = ComponentStack(list(judge.noise.values()), len(baseline))
+        n_baseline = max(likeness.n_times // 3, MIN_BASELINE) * likeness.has_baseline
+        if baseline is not None and baseline.covariance is not None and solution is not None:
+            n_modes, n_baseline = baseline.samples.shape
+            stack = ComponentStack(list(judge.noise.values()), n_modes)
             noise = stack.combine(np.array([solution.weights[name] for name in judge.noise]))
             noise_root = np.linalg.cholesky(noise / np.median(noise.diagonal()))
         population = Population(
@@ -130,7 +136,6 @@ class Calibrator:
             "independent_samples": likeness.n_times,
             "forward_error": asdict(self.forward_error),
         }
-        n_baseline = 0 if baseline is None else baseline.shape[1]
         trial = partial(_simulated_trial, workspace, self.priors, population, n_baseline)
         return fit_calibration(trial, n_simulations, self.seed, n_jobs, description)
 
@@ -155,7 +160,9 @@ def _simulated_trial(
     rng: np.random.Generator,
     quantile: float,
 ) -> Tally:
-    case = population.draw(rng, quantile)
-    baseline = population.noise(n_baseline, rng) if n_baseline else None
-    inference = infer(workspace.solver(priors, case.data, baseline), [Epoch.white(case.data)], rng)
+    case = population.draw(rng, quantile, n_baseline)
+    data, baseline = case.data[:, n_baseline:], None
+    if n_baseline:
+        baseline = workspace.with_covariance(Baseline(case.data[:, :n_baseline]), data)
+    inference = infer(workspace.solver(priors, data, baseline), [Epoch.white(data)], rng)
     return score_inference(workspace, inference, case.truth, case.centres, rng)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import binary_dilation
 
-from .core.crossfit import Fold, fit_folds
-from .core.solver import _NOISE_FLOOR, Solution, Solver
+from .core.baseline import Baseline
+from .core.crossfit import fit_folds
+from .core.solver import Solution, Solver
 from .parallel import one_thread, run_all
 from .priors import Focal, Prior
 from .workspace import Workspace
@@ -60,8 +61,8 @@ class Scorer:
         What the models share.
     samples : ndarray, shape (n_modes, N)
         The data, whitened in space and time.
-    baseline : ndarray, shape (n_modes, N_baseline), or None
-        Noise samples that stand in for a covariance.
+    baseline : Baseline or None
+        What precedes the stimulus.
     level : float
         The expected noise variance of the samples.
     seed : int
@@ -70,7 +71,7 @@ class Scorer:
 
     workspace: Workspace
     samples: np.ndarray
-    baseline: np.ndarray | None
+    baseline: Baseline | None
     level: float
     seed: int
 
@@ -83,10 +84,9 @@ class Scorer:
         scores = []
         for model, terms in zip(models, sums, strict=True):
             own = [fits[term.key] for term in terms]
-            is_estimate = [term.key for term in terms] == [_Term(1, model, _WHOLE).key] and own[
-                0
-            ].converged
-            scores.append(_total(terms, own, fair, own[0].weights if is_estimate else None))
+            is_estimate = [term.key for term in terms] == [_Term(1, model, _WHOLE).key]
+            weights = own[0].weights if is_estimate and own[0].converged else None
+            scores.append(_total(terms, own, fair, weights))
         return scores
 
     def _terms(self, priors: Model) -> list[_Term]:
@@ -133,7 +133,7 @@ def log_evidence(
     workspace: Workspace,
     priors: Model,
     samples: np.ndarray,
-    baseline: np.ndarray | None,
+    baseline: Baseline | None,
     level: float,
     solution: Solution,
     seed: int,
@@ -143,7 +143,7 @@ def log_evidence(
     ``samples`` (n_modes, N) are the whitened data, whose expected noise variance is ``level``.
     """
     with one_thread():
-        fit = _score(workspace.solver(priors, samples, baseline), samples, solution, seed)
+        fit = _score(workspace.solver(priors, samples, baseline), samples, solution, level, seed)
         if len(_without_derived(priors)) == len(priors):
             return fit.evidence, fit.error, fit.likelihood
         (fair,) = Scorer(workspace, samples, baseline, level, seed).scores([priors], fair=True)
@@ -157,26 +157,26 @@ def _without_derived(priors: Model) -> Model:
 def _fit(parts: Sequence[tuple[Solver, np.ndarray]], level: float, seed: int) -> _Fit:
     solver, samples = parts[0]
     if len(parts) > 1:
-        folds = [Fold(scored, own.components) for own, scored in parts]
-        floor = _NOISE_FLOOR * max(np.mean(fold.samples**2) for fold in folds)
-        reml = fit_folds(folds, dict.fromkeys(solver.scales, floor))
+        reml = fit_folds(parts, level)
         return _Fit(reml.log_evidence, 0.0, reml.log_likelihood, reml.converged)
     if not samples.any():
         return _Fit(0.0, 0.0, 0.0, True)
     solution = solver.solve(samples, np.random.default_rng(seed), level, draw=False)
-    fit = _score(solver, samples, solution, seed)
+    fit = _score(solver, samples, solution, level, seed)
     if solution.focal is not None:
         return fit
     weights = {n: w / level if n in solver.noise else w for n, w in solution.weights.items()}
     return fit._replace(weights=weights)
 
 
-def _score(solver: Solver, samples: np.ndarray, solution: Solution, seed: int) -> _Fit:
+def _score(
+    solver: Solver, samples: np.ndarray, solution: Solution, level: float, seed: int
+) -> _Fit:
     reml = solution.reml
     if solution.focal is None:
         return _Fit(reml.log_evidence, 0.0, reml.log_likelihood, reml.converged)
     rng = np.random.default_rng([seed, 1])
-    evidence, error, likelihood = solver.focal_evidence(samples, solution, rng)
+    evidence, error, likelihood = solver.focal_evidence(samples, solution, level, rng)
     return _Fit(float(evidence), float(error), float(likelihood), reml.converged)
 
 

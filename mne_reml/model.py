@@ -9,7 +9,6 @@ import mne
 import numpy as np
 from mne.utils import logger
 
-from .adapters.epochs import read_trials
 from .adapters.evoked import Recording
 from .calibration.record import Calibration, read_calibration
 from .calibrator import Calibrator
@@ -183,8 +182,7 @@ class InverseModel(Summarized):
         workspace, band = self._workspace, (fmin, fmax)
         with mne.use_log_level(verbose), one_thread():
             if isinstance(inst, mne.BaseEpochs | mne.io.BaseRaw):
-                needs_baseline = not workspace.has_covariance
-                recording = read_trials(inst, workspace.sensors, tmin, tmax, band, needs_baseline)
+                recording = workspace.read_trials(inst, tmin, tmax, band)
             else:
                 named = name_conditions([inst] if isinstance(inst, mne.Evoked) else inst)
                 recording = workspace.read_together([*named.values()], tmin, tmax, band)

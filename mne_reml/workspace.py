@@ -12,6 +12,7 @@ from scipy import sparse
 
 from .adapters.channels import usable_info
 from .adapters.cleaning import Cleaning, CleaningOperator
+from .adapters.epochs import read_trials
 from .adapters.evoked import Recording, check_evoked, read_evokeds, time_window
 from .adapters.forward import Loose, read_forward, read_space
 from .adapters.noise import (
@@ -19,11 +20,14 @@ from .adapters.noise import (
     baseline_noise,
     further_noise,
     name_noise_priors,
+    noise_shapes,
     type_scales,
 )
 from .adapters.sensors import Rank, has_sss
 from .adapters.window import ALL_FREQUENCIES, Band
+from .core.baseline import Baseline
 from .core.components import SourceCovariance
+from .core.inference import whitened_samples
 from .core.leadfield import SourceComponent
 from .core.limits import check_limit
 from .core.patches import Dictionary
@@ -118,11 +122,12 @@ class Workspace:
         self,
         priors: Sequence[Prior | Focal],
         samples: np.ndarray | None = None,
-        baseline: np.ndarray | None = None,
+        baseline: Baseline | None = None,
     ) -> Solver:
-        """Assemble a model. Priors that use data read ``samples``; ``baseline`` adds noise."""
-        noise = self._noise | ({} if baseline is None else baseline_noise(self.sensors, baseline))
-        solver = Solver(self.lead, noise, tuple(self._scales), {})
+        """Assemble a model. Priors that use data read ``samples``; ``baseline`` shows noise."""
+        noise = self._noise | baseline_noise(baseline)
+        n_independent = self.sensors.n_independent
+        solver = Solver(self.lead, noise, tuple(self._scales), {}, baseline, n_independent)
         sources: Components = {}
         masks = []
         for prior in priors:
@@ -156,7 +161,34 @@ class Workspace:
         window = time_window(evokeds[0].times, evokeds[0].info["sfreq"], tmin, tmax)
         n_outputs = len(self.space) * self.lead.readout.shape[1]
         check_limit("output values (sources × samples)", n_outputs * (window.stop - window.start))
-        return read_evokeds(evokeds, self.sensors, window, band, not self.has_covariance)
+        return self._completed(
+            read_evokeds(evokeds, self.sensors, window, band, not self.has_covariance)
+        )
+
+    def read_trials(
+        self,
+        inst: mne.BaseEpochs | mne.io.BaseRaw,
+        tmin: float | None,
+        tmax: float | None,
+        band: Band,
+    ) -> Recording:
+        """Whiten single trials, and reduce them to a bounded number of samples."""
+        return self._completed(
+            read_trials(inst, self.sensors, tmin, tmax, band, not self.has_covariance)
+        )
+
+    def with_covariance(self, baseline: Baseline, window: np.ndarray) -> Baseline:
+        """Let a baseline stand in for the covariance of samples (n_modes, N), if none is given."""
+        if self.has_covariance:
+            return baseline
+        shapes = noise_shapes(self.sensors, self.lead.spectrum, baseline.samples)
+        return baseline.with_covariance(window, shapes)
+
+    def _completed(self, recording: Recording) -> Recording:
+        if recording.baseline is None or self.has_covariance:
+            return recording
+        baseline = self.with_covariance(recording.baseline, whitened_samples(recording.epochs))
+        return replace(recording, baseline=baseline)
 
     def _shelf(self, samples: np.ndarray | None) -> "_Shelf":
         """Return what has been built from these samples, or from none."""

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
 
 import mne_reml
-from mne_reml.core.crossfit import Fold, fit_folds
+from mne_reml.core.crossfit import fit_folds
+from mne_reml.core.solver import Solver
 from mne_reml.evidence import Score, fold_masks
 from mne_reml.priors import Focal, Location, Prior, Smoothness
 
@@ -178,9 +179,10 @@ def test_folds_share_weights_as_in_a_dense_maximum():
     for n_samples, size in ((15, 1.0), (40, 3.0)):
         factor = size * rng.standard_normal((8, 2))
         samples = factor @ rng.standard_normal((2, n_samples)) + rng.normal(size=(8, n_samples))
-        folds.append(Fold(samples, {"noise": np.eye(8), "own": factor @ factor.T}))
-    fit = fit_folds(folds, {})
-    expected = maximum_likelihood([(samples, list(q.values())) for samples, q in folds])
+        components = {"noise": np.eye(8), "own": factor @ factor.T}
+        folds.append((Solver(None, components, ("noise",), {}), samples))
+    fit = fit_folds(folds, 1.0)
+    expected = maximum_likelihood([(samples, [*fold.noise.values()]) for fold, samples in folds])
     assert fit.converged and fit.log_likelihood == pytest.approx(expected, abs=0.01)
 
 

@@ -107,14 +107,13 @@ def test_the_error_of_a_covariance_does_not_swallow_the_signal(eeg, respond, nfr
         assert model.apply(respond(eeg, points, seed=seed)[0]).fit.explained_variance > 0.3
 
 
-@pytest.mark.xfail(reason="the noise scale is fitted to the window alone, where sources mimic it")
 def test_the_baseline_anchors_the_noise_scale(small, respond):
     model = mne_reml.make_inverse_model(
-        small.info, small.fwd, "identity", noise_cov=small.noise_cov
+        small.info, small.fwd, "identity", noise_cov=small.noise_cov, noise_priors=[]
     )
     points = np.random.default_rng(0).uniform(-50, 50, (20, 1, 3)) + (0, -15, 30)
     fits = [model.apply(respond(small, point, snr=40)[0]).fit for point in points]
-    assert all(0.4 < fit.weights["noise eeg"] < 2.5 for fit in fits)
+    assert all(0.5 < fit.weights["noise eeg"] < 2 and fit.weights["identity"] for fit in fits)
 
 
 def test_a_loud_window_with_a_zero_estimate_is_reported(small, respond, caplog):

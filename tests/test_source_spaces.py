@@ -64,7 +64,6 @@ def test_every_prior_gives_intervals_near_the_source(
     true = positions_mm(head.fwd)[np.abs(currents).max(axis=1).argmax()]
     near = np.linalg.norm(positions_mm(head.fwd) - true, axis=1) < 25
     distributed = ["identity", "smoothness", Smoothness(distance="geodesic"), "prelocalization"]
-    zero = []
     for prior in [*distributed, "beamformer", Location(near), Focal(near), None]:
         stc = mne_reml.apply_inverse(
             evoked,
@@ -77,10 +76,8 @@ def test_every_prior_gives_intervals_near_the_source(
         assert isinstance(stc, CLASSES[kind]) and stc.variance.shape == stc.data.shape
         for ours, part in zip(stc.vertices, head.fwd["src"], strict=True):
             np.testing.assert_array_equal(ours, part["vertno"])
-        if kind == "discrete" and prior in distributed[:3] and not stc.data.any():
-            zero.append(prior)
-            continue
-        assert peak_error(stc, currents, head.fwd) < 35, prior
+        # Two steps and a diagonal of the coarsest grid, for the blur of a minimum norm.
+        assert peak_error(stc, currents, head.fwd) < (50 if prior in distributed[:3] else 35), prior
         lower, upper = stc.credible_interval()
         assert type(lower) is CLASSES[kind] and (lower.data < upper.data).any()
         assert (lower.data <= stc.data).all() and (stc.data <= upper.data).all()
@@ -91,10 +88,6 @@ def test_every_prior_gives_intervals_near_the_source(
     assert np.linalg.norm(1e3 * region.positions - true, axis=1).min() < 1
     assert region.peak[1] in region.vertices[region.peak[0]]
     assert stc.probability_map().data[near].max() > 0.2
-    if zero:
-        pytest.xfail(
-            "the noise scale took the signal; see test_the_baseline_anchors_the_noise_scale"
-        )
 
 
 @pytest.mark.parametrize("kind", ["fixed discrete", "mixed", "one label"])

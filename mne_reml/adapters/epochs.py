@@ -7,6 +7,7 @@ from itertools import chain, islice
 import mne
 import numpy as np
 
+from ..core.baseline import Baseline
 from ..core.inference import Epoch
 from ..core.limits import check_limit
 from .evoked import Recording, channel_picks, check_finite, check_rank, check_signal, time_window
@@ -67,12 +68,12 @@ def read_trials(
     for trial in chain(pilot, stream):
         white = sensors.whitener @ trial
         fitted.add(noise.fitted_samples(white))
-        if noise.replaces_covariance:
+        if noise.quiet_noise:
             baseline.add(noise.baseline_samples(white))
     return Recording(
         [Epoch.white(fitted.samples())],
         inst.times[window],
-        baseline.samples() if baseline.count else None,
+        Baseline(baseline.samples()) if baseline.count else None,
         sfreq,
         inst.ch_names,
         noise.baseline_power(white_pilot, np.ones(len(pilot))),

@@ -7,6 +7,7 @@ import mne
 import numpy as np
 from mne.utils import logger
 
+from ..core.baseline import Baseline
 from ..core.inference import Epoch, noise_level
 from ..core.limits import check_limit
 from ..core.temporal import MIN_BASELINE
@@ -27,8 +28,8 @@ class Recording:
         Their windows.
     times : ndarray, shape (n_times,)
         Of the window, in seconds.
-    baseline : ndarray, shape (n_modes, N), or None
-        Independent noise samples, when they are to stand in for a covariance.
+    baseline : Baseline or None
+        What precedes the stimulus.
     sfreq : float
         In Hz.
     ch_names : list of str
@@ -39,7 +40,7 @@ class Recording:
 
     epochs: list[Epoch]
     times: np.ndarray
-    baseline: np.ndarray | None
+    baseline: Baseline | None
     sfreq: float
     ch_names: list[str]
     baseline_power: float | None
@@ -165,9 +166,9 @@ def read_evokeds(
     if noise.quiet:
         check_rank(data[:, :, noise.quiet], sensors)
     epochs, baseline = noise.epochs(white, naves), None
-    if noise.replaces_covariance:
+    if noise.quiet_noise:
         alike = white * np.sqrt(naves * noise_level(epochs))[:, None, None]
-        baseline = np.hstack([noise.baseline_samples(own) for own in alike])
+        baseline = Baseline(np.hstack([noise.baseline_samples(own) for own in alike]))
     power = noise.baseline_power(white, naves)
     return Recording(epochs, first.times[window], baseline, sfreq, list(first.ch_names), power)
 

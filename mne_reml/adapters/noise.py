@@ -6,6 +6,7 @@ from typing import TypeAlias
 import mne
 import numpy as np
 
+from ..core.baseline import Baseline
 from ..core.components import Component
 from .sensors import Sensors, covariance_matrix
 
@@ -83,12 +84,22 @@ def _covariance_error(sensors: Sensors) -> dict[str, Component]:
     return {"covariance error": (1 - c * np.linspace(1, 0, n_modes)) ** -2}
 
 
-def baseline_noise(sensors: Sensors, baseline: np.ndarray) -> dict[str, Component]:
-    """Return components from independent noise samples, shape (n_modes, N)."""
-    deviations = np.sqrt(np.mean((sensors.colorer @ baseline) ** 2, axis=1))
-    factor = sensors.whitener * deviations
-    pooled = baseline @ baseline.T / baseline.shape[1]
-    return {"baseline": pooled, "baseline diagonal": factor @ factor.T}
+def noise_shapes(sensors: Sensors, spectrum: np.ndarray, baseline: np.ndarray) -> list[Component]:
+    """Return what noise samples (n_modes, N) may be a sum of; ``spectrum`` is the lead field's.
+
+    That is white noise, noise of each channel's own, and brain noise from rough to smooth.
+    """
+    factor = sensors.whitener * np.sqrt(np.mean((sensors.colorer @ baseline) ** 2, axis=1))
+    brain = [(spectrum / spectrum[0]) ** power for power in (0.5, 1, 2)]
+    return [np.ones(len(spectrum)), factor @ factor.T, *brain]
+
+
+def baseline_noise(baseline: Baseline | None) -> dict[str, Component]:
+    """Return the components of a baseline that stands in for a covariance."""
+    if baseline is None or baseline.covariance is None:
+        return {}
+    pooled = baseline.samples @ baseline.samples.T / baseline.samples.shape[1]
+    return {"baseline": baseline.covariance, "baseline samples": pooled}
 
 
 def _type_masks(sensors: Sensors) -> dict[str, np.ndarray]:

@@ -29,8 +29,8 @@ class WindowNoise:
     quiet : slice or None
         The baseline, if there is one.
     quiet_noise : TemporalNoise or None
-        Of the baseline, if it stands in for a covariance. It is then kept out of the fit,
-        where it would fit itself.
+        Of the baseline, if it says anything of the fitted samples. One that stands in for a
+        covariance is kept out of them, where it would fit itself.
     """
 
     window: slice
@@ -72,13 +72,10 @@ class WindowNoise:
         if needs_baseline and quiet and window.stop > quiet.stop and noise.any():
             fitted = slice(max(window.start, quiet.stop), window.stop)
             fitted_noise, quiet_noise = noise_of(fitted), noise_of(quiet)
+        elif not needs_baseline and quiet and band == ALL_FREQUENCIES and noise.any():
+            quiet_noise = noise_of(quiet)
         fitted_noise = _within_band(fitted_noise, fitted.stop - fitted.start, sfreq, band)
         return cls(window, fitted, whole.covariance, fitted_noise, quiet, quiet_noise)
-
-    @property
-    def replaces_covariance(self) -> bool:
-        """Whether the baseline stands in for a covariance."""
-        return self.quiet_noise is not None
 
     def epochs(self, data: np.ndarray, naves: np.ndarray) -> list[Epoch]:
         """Describe whitened averages (n_epochs, n_modes, n_times) of ``naves`` trials each."""

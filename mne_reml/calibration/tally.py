@@ -1,4 +1,4 @@
-"""Score one simulation: how wide would each interval have had to be?"""
+"""Score one simulation by how wide each interval would have had to be."""
 
 from dataclasses import dataclass
 

@@ -4,87 +4,57 @@ Weights of their own would let the folds adapt to how the signal is spread over 
 hundreds of nats, which have nothing to do with the priors that are being compared.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
-from .components import Component, ComponentStack
-from .reml import ReMLFit, _Objective, _Point, cost_of_weights
-
-_TOLERANCE = 1e-3  # nats
-_MAX_ITERATIONS = 200
+from .components import ComponentStack
+from .reml import Anchor, Objective, ReMLFit, SampleLikelihood
+from .solver import Solver
 
 
-class Fold(NamedTuple):
-    """Samples (n, N), and the sensor covariance components that hold for them, by name."""
+class _Folds:
+    """The product of the folds' likelihoods.
 
-    samples: np.ndarray
-    components: Mapping[str, Component]
-
-
-class _SharedObjective(_Objective):
-    """The sum of the folds' log-likelihoods. A weight is a component's trace in every fold."""
-
-    def __init__(self, folds: Sequence[Fold], floors: Mapping[str, float]) -> None:
-        names = list(dict.fromkeys(name for fold in folds for name in fold.components))
-        self.hyperprior, self.floor = None, np.zeros(len(names))
-        self._parts: list[_Objective] = []
-        self._mappings: list[np.ndarray] = []  # from the shared weights to each fold's
-        for samples, components in folds:
-            stack = ComponentStack(list(components.values()), len(samples))
-            traces, at = stack.traces(np.eye(stack.size)), list(map(names.index, components))
-            self._parts.append(_Objective(samples, stack, np.zeros(stack.count), None))
-            self._mappings.append(np.eye(len(names))[at] / traces[:, None])
-            self.floor[at] = traces * [floors.get(name, 0.0) for name in components]
-        self._n_values = sum(fold.samples.size for fold in folds)
-
-    def at(self, weights: np.ndarray, rescale: bool = True) -> _Point | None:
-        """Evaluate at the best common scale; the point's ``cholesky`` holds the folds' points."""
-        points: Any = []
-        misfit = log_det = 0.0
-        for part, mapping in zip(self._parts, self._mappings, strict=True):
-            point = part.at(mapping @ weights, rescale=False)
-            if point is None:
-                return None
-            points.append(point)
-            misfit += np.sum(solve_triangular(point.cholesky, part.data, lower=True) ** 2)
-            log_det += 2 * part.n_samples * np.log(point.cholesky.diagonal()).sum()
-        bounded = self.floor > 0
-        scale = np.max(self.floor[bounded] / weights[bounded], initial=misfit / self._n_values)
-        value = -(misfit / scale + log_det + self._n_values * np.log(2 * np.pi * scale)) / 2
-        return _Point(weights * scale, points, scale, value, value)
-
-    def derivatives(self, point: _Point) -> tuple[np.ndarray, np.ndarray]:
-        """Return the gradient and a positive curvature, both in the shared weights."""
-        gradient, curvature = np.zeros(len(self.floor)), np.zeros((len(self.floor),) * 2)
-        for part, mapping, own in zip(self._parts, self._mappings, point.cholesky, strict=True):
-            slope, bend = part.derivatives(own._replace(scale=point.scale))
-            gradient += slope @ mapping
-            curvature += mapping.T @ bend @ mapping
-        return gradient, curvature
-
-
-def fit_folds(folds: Sequence[Fold], floors: Mapping[str, float]) -> ReMLFit:
-    """Fit weights that all folds share; with equal components, this is ``fit_reml`` on them all.
-
-    Components are matched by name, and a fold may lack some. ``floors`` gives the least factor on
-    those it names. The result's weights are traces, in the order in which names first appear.
+    Each mapping turns the shared weights, which are traces, into one fold's.
     """
-    objective = _SharedObjective(folds, floors)
-    power = np.mean(np.hstack([fold.samples for fold in folds]) ** 2)
-    point = objective.at(np.maximum(power, objective.floor))
-    assert point is not None  # the noise has full rank
-    history, converged = [point.objective], False
-    while not converged and len(history) <= _MAX_ITERATIONS:
-        gradient, curvature = objective.derivatives(point)
-        better = objective.step(point, gradient, curvature, _TOLERANCE)
-        converged = better is None
-        if better is not None:
-            point = better
-            history.append(point.objective)
-    evidence = float(point.objective - cost_of_weights(point.weights, curvature))
-    return ReMLFit(
-        point.weights, float(point.objective), evidence, curvature, np.array(history), converged
-    )
+
+    def __init__(self, parts: Sequence[SampleLikelihood], mappings: Sequence[np.ndarray]) -> None:
+        self._folds = list(zip(parts, mappings, strict=True))
+        self.n_values = sum(part.n_values for part in parts)
+
+    def factorise(self, weights: np.ndarray) -> tuple[tuple, float, float] | None:
+        each = [part.factorise(mapping @ weights) for part, mapping in self._folds]
+        if not all(each):
+            return None
+        factors, misfits, log_dets = zip(*each, strict=True)
+        return factors, sum(misfits), sum(log_dets)
+
+    def derivatives(self, factor: tuple, scale: float) -> tuple[np.ndarray, np.ndarray]:
+        gradients, curvatures = [], []
+        for (part, mapping), own in zip(self._folds, factor, strict=True):
+            slope, bend = part.derivatives(own, scale)
+            gradients.append(slope @ mapping)
+            curvatures.append(mapping.T @ bend @ mapping)
+        return np.sum(gradients, axis=0), np.sum(curvatures, axis=0)
+
+
+def fit_folds(folds: Sequence[tuple[Solver, np.ndarray]], noise_level: float) -> ReMLFit:
+    """Fit weights that folds of (model, samples) share; with one model, this is ReML on them all.
+
+    Components are matched by name, and a fold may lack some sources. The result's weights are
+    traces, in the order in which names first appear.
+    """
+    names = list(dict.fromkeys(name for solver, _ in folds for name in solver.components))
+    parts, mappings = [], []
+    for solver, scored in folds:
+        stack = ComponentStack(list(solver.components.values()), len(scored))
+        at = [names.index(name) for name in solver.components]
+        parts.append(SampleLikelihood(scored, stack))
+        mappings.append(np.eye(len(names))[at] / stack.traces(np.eye(stack.size))[:, None])
+    samples, first = np.hstack([scored for _, scored in folds]), mappings[0]
+    floor, anchor = folds[0][0].constraints(samples, noise_level, len(first))
+    shared = anchor and Anchor(anchor.loadings @ first, *anchor[1:])
+    traces = (floor / first.sum(axis=1)) @ (first > 0)
+    objective = Objective(_Folds(parts, mappings), traces, anchor=shared)
+    return objective.maximise(np.full(len(names), np.mean(samples**2)), tol=1e-3, max_iter=200)

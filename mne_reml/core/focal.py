@@ -59,7 +59,7 @@ class FocalProblem:
     """Patches in white noise, for whitened data of shape (m, n_columns).
 
     ``whitener``, upper triangular (m, m) or a number, maps the dictionary's fields to that
-    space. ``n_samples`` is the number of samples that the columns stand for, if they were compressed.
+    space. ``n_samples`` is how many samples the columns stand for, if they were compressed.
     """
 
     def __init__(
@@ -160,7 +160,9 @@ class FocalProblem:
         used, model = patches[:, :, 0] >= 0, self.likelihood
         candidates = np.unique(patches[used, 0])
         energy, tightness = np.divmod(patches[:, :, 1], self._n_tightenings)
-        deviations = np.repeat((used * model.deviations[energy])[:, :, None], model.fields.shape[1], 2)
+        deviations = np.repeat(
+            (used * model.deviations[energy])[:, :, None], model.fields.shape[1], 2
+        )
         deviations[:, :, 1:] *= model.tightenings[patches[:, :, 0], tightness, None]
         return Draws(
             np.where(used, np.searchsorted(candidates, patches[:, :, 0]), -1),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -62,49 +62,75 @@ class ReMLFit:
         return scale
 
 
+class Anchor(NamedTuple):
+    """Outside evidence that the variance ``loadings @ weights`` lies from ``low`` to ``high``."""
+
+    loadings: np.ndarray
+    low: float
+    high: float
+    n_values: float
+
+    def rescaled(self, weights: np.ndarray, scale: float, n_values: int) -> float:
+        """Correct the common scale that ``n_values`` data alone would choose."""
+        variance = self.loadings @ weights
+        wanted = np.clip(scale * variance, self.low, self.high) / variance
+        return scale + (wanted - scale) * self.n_values / (self.n_values + n_values)
+
+    def cost(self, weights: np.ndarray) -> float:
+        """Return the penalty in nats."""
+        ratio = self._ratio(weights)
+        return self.n_values * (ratio - np.log(ratio) - 1) / 2
+
+    def derivatives(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return what to add to an objective's gradient and curvature."""
+        ratio, relative = self._ratio(weights), self.loadings / (self.loadings @ weights)
+        strength = self.n_values / 2 * (ratio != 1)
+        return strength * (ratio - 1) * relative, strength * ratio * np.outer(relative, relative)
+
+    def _ratio(self, weights: np.ndarray) -> float:
+        variance = self.loadings @ weights
+        return np.clip(variance, self.low, self.high) / variance
+
+
 class _Point(NamedTuple):
     weights: np.ndarray
-    cholesky: np.ndarray  # of the covariance at weights / scale
+    factor: Any  # of the covariance at weights / scale
     scale: float
     log_likelihood: float
     objective: float
 
 
-class _Objective:
-    """The log-likelihood, plus the log hyperprior if there is one."""
+class Likelihood(Protocol):
+    """A zero-mean Gaussian likelihood whose covariance is linear in the weights."""
 
-    def __init__(
-        self,
-        data: np.ndarray,
-        stack: ComponentStack,
-        floor: np.ndarray,
-        hyperprior: tuple[np.ndarray, np.ndarray] | None,
-    ) -> None:
-        self.stack, self.floor, self.hyperprior = stack, floor, hyperprior
-        self.n_samples = data.shape[1]
+    n_values: int
+
+    def factorise(self, weights: np.ndarray) -> tuple[Any, float, float] | None:
+        """Return the covariance's factor, the misfit and the log determinant; None if singular."""
+
+    def derivatives(self, factor: Any, scale: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the gradient and a positive curvature, at ``scale`` times the factor's weights."""
+
+
+class SampleLikelihood:
+    """The likelihood of independent samples (n, N) with one covariance."""
+
+    def __init__(self, data: np.ndarray, stack: ComponentStack) -> None:
+        self.stack, self.n_samples, self.n_values = stack, data.shape[1], data.size
         self.data = np.asfortranarray(compress(data))
 
-    def at(self, weights: np.ndarray, rescale: bool = True) -> _Point | None:
-        """Evaluate, after the free step to the best common scale; None if singular."""
+    def factorise(self, weights: np.ndarray) -> tuple[np.ndarray, float, float] | None:
+        """Return the Cholesky factor, the misfit and the log determinant; None if singular."""
         cholesky, failed = lapack.dpotrf(self.stack.combine(weights).T, lower=1, overwrite_a=1)
         if failed:
             return None
         misfit = np.sum(blas.dtrsm(1.0, cholesky, self.data, lower=1) ** 2)
-        n_values, scale, penalty = self.stack.size * self.n_samples, 1.0, 0.0
-        if self.hyperprior is not None:
-            mean, variance = self.hyperprior
-            penalty = np.sum((np.log(weights) - mean) ** 2 / variance) / 2
-        elif rescale:
-            bounded = self.floor > 0
-            scale = np.max(self.floor[bounded] / weights[bounded], initial=misfit / n_values)
-        log_det = 2 * self.n_samples * np.log(cholesky.diagonal()).sum()
-        value = -(misfit / scale + log_det + n_values * np.log(2 * np.pi * scale)) / 2
-        return _Point(weights * scale, cholesky, scale, value, value - penalty)
+        return cholesky, misfit, 2 * self.n_samples * np.log(cholesky.diagonal()).sum()
 
-    def derivatives(self, point: _Point) -> tuple[np.ndarray, np.ndarray]:
-        """Return the gradient and a positive curvature, both in the weights."""
-        root = lapack.dtrtri(point.cholesky, lower=1)[0]
-        root /= np.sqrt(point.scale)
+    def derivatives(self, factor: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the gradient and a positive curvature, at ``scale`` times the factor's weights."""
+        root = lapack.dtrtri(factor, lower=1)[0]
+        root /= np.sqrt(scale)
         lower = lapack.dlauum(root, lower=1)[0]
         precision = lower + lower.T
         np.fill_diagonal(precision, lower.diagonal())
@@ -119,15 +145,73 @@ class _Objective:
         # Average information overstates the curvature by observed / expected. Dividing
         # that out gives Fisher scoring's long steps without its n³ work a component.
         damping = np.sqrt(np.maximum(observed / expected, 1e-12))
-        gradient = (observed - expected) / 2
-        curvature = white @ white.T / (2 * np.outer(damping, damping))
+        return (observed - expected) / 2, white @ white.T / (2 * np.outer(damping, damping))
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """A log-likelihood, with what else is known of the weights."""
+
+    likelihood: Likelihood
+    floor: np.ndarray
+    hyperprior: tuple[np.ndarray, np.ndarray] | None = None
+    anchor: Anchor | None = None
+
+    def maximise(self, start: np.ndarray, tol: float, max_iter: int) -> ReMLFit:
+        """Climb from some weights until a step would gain less than ``tol``."""
+        point = self._at(np.maximum(start, self.floor), rescale=max_iter > 0)
+        if point is None:
+            raise ValueError(
+                "The components do not sum to a positive definite matrix. Check that each is a "
+                "covariance, and add one of full rank, such as the identity."
+            )
+        history, converged = [point.objective], False
+        while True:
+            gradient, curvature = self._derivatives(point)
+            if len(history) > max_iter:
+                break
+            better = self._step(point, gradient, curvature, tol)
+            if better is None:
+                converged = True
+                break
+            point = better
+            history.append(point.objective)
+        log_variance = None if self.hyperprior is None else self.hyperprior[1]
+        evidence = float(point.objective - cost_of_weights(point.weights, curvature, log_variance))
+        value = float(point.log_likelihood)
+        return ReMLFit(point.weights, value, evidence, curvature, np.array(history), converged)
+
+    def _at(self, weights: np.ndarray, rescale: bool = True) -> _Point | None:
+        """Evaluate, after the free step to the best common scale; None if singular."""
+        if (factorised := self.likelihood.factorise(weights)) is None:
+            return None
+        factor, misfit, log_det = factorised
+        n_values, scale, penalty = self.likelihood.n_values, 1.0, 0.0
+        if self.hyperprior is not None:
+            mean, variance = self.hyperprior
+            penalty = np.sum((np.log(weights) - mean) ** 2 / variance) / 2
+        elif rescale:
+            scale, bounded = misfit / n_values, self.floor > 0
+            if self.anchor is not None:
+                scale = self.anchor.rescaled(weights, scale, n_values)
+            scale = np.max(self.floor[bounded] / weights[bounded], initial=scale)
+        if self.anchor is not None:
+            penalty += self.anchor.cost(weights * scale)
+        value = -(misfit / scale + log_det + n_values * np.log(2 * np.pi * scale)) / 2
+        return _Point(weights * scale, factor, scale, value, value - penalty)
+
+    def _derivatives(self, point: _Point) -> tuple[np.ndarray, np.ndarray]:
+        gradient, curvature = self.likelihood.derivatives(point.factor, point.scale)
+        if self.anchor is not None:
+            slope, bend = self.anchor.derivatives(point.weights)
+            gradient, curvature = gradient + slope, curvature + bend
         if self.hyperprior is not None:
             mean, variance = self.hyperprior
             gradient -= (np.log(point.weights) - mean) / (variance * point.weights)
             curvature += np.diag(1 / (variance * point.weights**2))
         return gradient, curvature
 
-    def step(
+    def _step(
         self, point: _Point, gradient: np.ndarray, curvature: np.ndarray, tol: float
     ) -> _Point | None:
         """Return a better point, or None if no step promises ``tol`` or delivers anything."""
@@ -152,7 +236,7 @@ class _Objective:
                 weights[weights < 1e-12 * point.weights] = 0.0
             else:
                 weights = point.weights * np.exp(np.clip(length * change / point.weights, -4, 4))
-            trial = self.at(np.maximum(weights, least))
+            trial = self._at(np.maximum(weights, least))
             if trial is not None and trial.objective > point.objective:
                 return trial
         return None
@@ -183,6 +267,7 @@ def fit_reml(
     hyperprior: tuple[ArrayLike, ArrayLike] | None = None,
     start: ArrayLike | None = None,
     floor: ArrayLike = 0.0,
+    anchor: tuple[np.ndarray, float, float, float] | None = None,
     tol: float = 1e-3,
     max_iter: int = 200,
 ) -> ReMLFit:
@@ -200,6 +285,9 @@ def fit_reml(
         First weights. By default the components share the data's power equally.
     floor : float or array, shape (m,)
         The least value of each weight.
+    anchor : tuple of (loadings, low, high, n_values), optional
+        Outside evidence that the variance ``loadings @ weights`` lies from ``low`` to ``high``.
+        Beyond either end it costs what ``n_values`` Gaussian values of that mean square would.
     tol : float
         Stop when a step would gain less than this, in nats.
     max_iter : int
@@ -225,35 +313,11 @@ def fit_reml(
     prior = None if hyperprior is None else (each(hyperprior[0]), each(hyperprior[1]))
     if prior is not None and not (prior[1] > 0).all():
         raise ValueError("The hyperprior's variance must be positive.")
-    objective = _Objective(data, stack, each(floor), prior)
-    equal_shares = np.sum(data**2) / (data.shape[1] * stack.count * sizes)
-    weights = np.maximum(equal_shares if start is None else each(start), objective.floor)
-    point = objective.at(weights, rescale=max_iter > 0)
-    if point is None:
-        raise ValueError(
-            "The components do not sum to a positive definite matrix. Check that each is a "
-            "covariance, and add one of full rank, such as the identity."
-        )
-    history, converged = [point.objective], False
-    while True:
-        gradient, curvature = objective.derivatives(point)
-        if len(history) > max_iter:
-            break
-        better = objective.step(point, gradient, curvature, tol)
-        if better is None:
-            converged = True
-            break
-        point = better
-        history.append(point.objective)
-    evidence = point.objective - cost_of_weights(point.weights, curvature, prior and prior[1])
-    return ReMLFit(
-        point.weights,
-        float(point.log_likelihood),
-        float(evidence),
-        curvature,
-        np.array(history),
-        converged,
+    objective = Objective(
+        SampleLikelihood(data, stack), each(floor), prior, anchor and Anchor(*anchor)
     )
+    equal_shares = np.sum(data**2) / (data.shape[1] * stack.count * sizes)
+    return objective.maximise(equal_shares if start is None else each(start), tol, max_iter)
 
 
 def _checked_traces(stack: ComponentStack) -> np.ndarray:

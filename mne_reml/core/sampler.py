@@ -1,10 +1,10 @@
 """The compiled Markov chain over configurations of patches.
 
-A configuration is an integer array (max_sources, 2) of candidates and levels, and a count.
-A level sets a patch's energy and how closely its current follows the normal. The time courses are integrated out, so its likelihood is closed form: with A the
-whitened fields scaled by their prior SD and R Rᵀ = I + AᵀA, the log Bayes factor against
-no patch is ½‖R⁻¹AᵀY‖² − N ln|R|. One more patch adds only rows to R, so trying a
-candidate costs the same however many locations there are.
+A configuration is an integer array (max_sources, 2) of candidates and levels, and a count. A
+level sets a patch's energy and how closely its current follows the normal. The time courses are
+integrated out, so the likelihood is closed form: with A the whitened fields scaled by their prior
+SD and R Rᵀ = I + AᵀA, the log Bayes factor against no patch is ½‖R⁻¹AᵀY‖² − N ln|R|. One more
+patch adds only rows to R, so trying a candidate costs the same however many locations there are.
 """
 
 from typing import NamedTuple
@@ -113,7 +113,9 @@ def place(model: Likelihood, slot: int, candidate: int, level: int) -> float:
         for j in range(n_fields):
             values, column = _dots(fields, entry, fields[slots[other], j], 0), other * n_fields + j
             for axis in range(n_fields):
-                cholesky[first + axis, column] = scales[first + axis] * scales[column] * values[axis]
+                cholesky[first + axis, column] = (
+                    scales[first + axis] * scales[column] * values[axis]
+                )
     explained, volume = 0.0, 1.0
     for axis in range(n_fields):
         row, deviation = first + axis, scales[first + axis]

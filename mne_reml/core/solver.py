@@ -2,23 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
+from .baseline import Baseline
 from .components import Component, ComponentStack, LowRank
 from .focal import Draws, FocalProblem, FocalSettings
 from .leadfield import LeadField, SourceComponent
 from .modes import TemporalModes
 from .patches import Dictionary
-from .reml import ReMLFit, compress, cost_of_weights, fit_reml
+from .reml import Anchor, ReMLFit, compress, cost_of_weights, fit_reml
 
 _MAX_ROUNDS = 4
 # Beside patches, a distributed component counts as activity only if it stands this many
 # standard errors above zero, and above this share of the patches' power.
 _BACKGROUND_Z = 4.0
 _BACKGROUND_SHARE = 0.05
+# Brain noise looks like distributed activity, and so does the part of it that an estimated
+# covariance misses: up to this share of the noise, times dimensions over independent samples.
+_MISSED_NOISE = 0.15
 _NOISE_FLOOR = 1e-8  # of the data's power, so that noiseless simulations stay solvable
 
 
@@ -71,13 +76,16 @@ class Solution:
 class Solver:
     """A model of the sensor covariance, with or without patches.
 
-    ``scales`` names the noise components that sum to the identity: the given covariance.
+    ``scales`` names the noise components that sum to the identity: the given covariance,
+    which rests on ``n_independent`` samples.
     """
 
     lead: LeadField
     noise: Mapping[str, Component]
     scales: tuple[str, ...]
     sources: Mapping[str, SourceComponent]
+    baseline: Baseline | None = None
+    n_independent: float = np.inf
     dictionary: Dictionary | None = None
     settings: FocalSettings = field(default_factory=FocalSettings)
 
@@ -100,13 +108,12 @@ class Solver:
         """
         if fixed is not None:
             start = np.array([fixed.get(name, 0.0) for name in self.components])
-            reml = fit_reml(samples, list(self.components.values()), start=start, max_iter=0)
-            solution = self._solution(replace(reml, converged=True))
+            solution = self._solution(self._held(samples, noise_level, start))
             if self.dictionary is None:
                 return solution
             search = self._search(samples, solution.whitener, rng)
         elif self.dictionary is None:
-            return self._solution(self.fit_weights(samples))
+            return self._solution(self._fit_weights(samples, noise_level))
         else:
             solution, search = self._alternate(samples, rng, noise_level)
         problem, modes, found = search
@@ -114,26 +121,49 @@ class Solver:
         draws = problem.sample(found, rng) if draw else None
         return replace(solution, focal=FocalFit(modes, found, draws))
 
-    def fit_weights(
+    def constraints(
+        self, samples: np.ndarray, noise_level: float, count: int
+    ) -> tuple[np.ndarray, Anchor | None]:
+        """Return floors and the baseline's hold on the noise, for the first ``count`` weights."""
+        floor, loadings = np.zeros(count), np.zeros(count)
+        floor[: len(self.scales)] = _NOISE_FLOOR * np.mean(samples**2)
+        if self.baseline is None:
+            return floor, None
+        loadings[: len(self.noise)] = self._noise_variances
+        return floor, Anchor(loadings, *self.baseline.noise_range(samples, noise_level))
+
+    @cached_property
+    def _noise_variances(self) -> np.ndarray:
+        """The mean variance that a unit weight of each noise component gives."""
+        size = self.lead.gain.shape[2]
+        return ComponentStack(list(self.noise.values()), size).traces(np.eye(size)) / size
+
+    def _held(self, samples: np.ndarray, noise_level: float, weights: np.ndarray) -> ReMLFit:
+        anchor = self.constraints(samples, noise_level, len(weights))[1]
+        components = list(self.components.values())
+        fit = fit_reml(samples, components, start=weights, anchor=anchor, max_iter=0)
+        return replace(fit, converged=True)
+
+    def _fit_weights(
         self,
         samples: np.ndarray,
+        noise_level: float,
         extra: list[Component] | None = None,
         start: np.ndarray | None = None,
         tol: float = 1e-3,
     ) -> ReMLFit:
         """Run ReML on the model's components followed by ``extra`` ones."""
         components = [*self.components.values(), *(extra or [])]
-        floor = np.zeros(len(components))
-        floor[: len(self.scales)] = _NOISE_FLOOR * np.mean(samples**2)
-        return fit_reml(samples, components, floor=floor, start=start, tol=tol)
+        floor, anchor = self.constraints(samples, noise_level, len(components))
+        return fit_reml(samples, components, floor=floor, anchor=anchor, start=start, tol=tol)
 
     def focal_evidence(
-        self, samples: np.ndarray, solution: Solution, rng: np.random.Generator
+        self, samples: np.ndarray, solution: Solution, noise_level: float, rng: np.random.Generator
     ) -> tuple[float, float, float]:
         """Return a focal fit's log evidence on all samples, its error, and the log-likelihood."""
         assert self.dictionary is not None and solution.focal is not None
         weights = np.array(list(solution.weights.values()))
-        without = fit_reml(samples, list(self.components.values()), start=weights, max_iter=0)
+        without = self._held(samples, noise_level, weights)
         n_modes = self.dictionary.fields.shape[2]
         whitener = solution.whitener[:n_modes]
         white = compress(whitener @ samples)
@@ -144,7 +174,7 @@ class Solver:
         # The curvature that sets the weights' cost is the one with the patches in place.
         count = len(weights)
         cost = cost_of_weights(weights, solution.reml.information[:count, :count])
-        return without.log_likelihood - cost + gain, error, without.log_likelihood + gain
+        return without.history[0] - cost + gain, error, without.log_likelihood + gain
 
     def _alternate(
         self, samples: np.ndarray, rng: np.random.Generator, noise_level: float
@@ -153,12 +183,18 @@ class Solver:
 
         The background starts at zero: fitted first, it would hide the weaker patches.
         """
-        level = rough_noise_level(samples, noise_level)
-        focal = self._search(samples, level**-0.5, rng)
-        start = np.array([level * (name in self.scales) for name in self.components])
+        if self.baseline is None or self.baseline.covariance is None:
+            level = rough_noise_level(samples, noise_level)
+            focal = self._search(samples, level**-0.5, rng)
+            start = np.array([level * (name in self.scales) for name in self.components])
+        else:
+            focal = self._search(samples, _whitener(self.baseline.covariance), rng)
+            start = np.array(
+                [float(q is self.baseline.covariance) for q in self.components.values()]
+            )
         for _ in range(_MAX_ROUNDS):
             extra, guesses = self._patch_components(focal.found, samples)
-            reml = self.fit_weights(samples, extra, np.r_[start, guesses], tol=0.5)
+            reml = self._fit_weights(samples, noise_level, extra, np.r_[start, guesses], tol=0.5)
             solution, start = self._solution(reml), reml.weights[: len(start)]
             before, focal = focal, self._search(samples, solution.whitener, rng, focal.found)
             if len(focal.found) == len(before.found):
@@ -167,11 +203,13 @@ class Solver:
             weight * np.sum(patch.factor**2)
             for weight, patch in zip(reml.weights[len(start) :], extra, strict=True)
         )
+        noise_power = len(samples) * self._noise_variances @ start[: len(self.noise)]
+        missed = _MISSED_NOISE * noise_power * min(len(samples) / self.n_independent, 1)
         active = {
             name: source
             for name, source in solution.active.items()
             if solution.weights[name] > _BACKGROUND_Z * solution.errors[name]
-            and solution.weights[name] * source.power > _BACKGROUND_SHARE * power
+            and solution.weights[name] * source.power > max(_BACKGROUND_SHARE * power, missed)
         }
         return replace(solution, active=active, patch_power=float(power)), focal
 
@@ -220,12 +258,17 @@ class Solver:
         components = self.components
         count = len(components)
         stack = ComponentStack(list(components.values()), self.lead.gain.shape[2])
-        reversed_root = np.linalg.cholesky(stack.combine(reml.weights[:count])[::-1, ::-1])
-        whitener = np.ascontiguousarray(lapack.dtrtri(reversed_root, lower=1)[0][::-1, ::-1])
+        whitener = _whitener(stack.combine(reml.weights[:count]))
         weights = dict(zip(components, reml.weights.tolist(), strict=False))
         errors = dict(zip(components, reml.weight_errors.tolist(), strict=False))
         active = {name: source for name, source in self.sources.items() if weights[name] > 0}
         return Solution(weights, errors, active, whitener, reml)
+
+
+def _whitener(covariance: np.ndarray) -> np.ndarray:
+    """Return the upper triangular whitener of a covariance (n, n)."""
+    reversed_root = np.linalg.cholesky(covariance[::-1, ::-1])
+    return np.ascontiguousarray(lapack.dtrtri(reversed_root, lower=1)[0][::-1, ::-1])
 
 
 def rough_noise_level(samples: np.ndarray, expected: float) -> float:

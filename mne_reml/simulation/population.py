@@ -12,7 +12,7 @@ from .currents import Patch, PatchSampler, draw_distributed, draw_waveform
 from .fields import FieldInterpolator, ForwardError, Misplacement
 
 N_SOURCES = (1, 4)
-RADII = (0.003, 0.02)  # m; log-uniform
+RADII = (0.002, 0.02)  # m; log-uniform
 SNRS = (12.0, 400.0)  # of the strongest source over all samples; log-uniform
 _WEAKEST = 0.2  # amplitude at the sensors, beside the strongest
 _SYNCHRONOUS = 0.25  # share of cases whose sources have nearly one waveform
@@ -25,8 +25,8 @@ class Case:
 
     Attributes
     ----------
-    data : ndarray, shape (n_modes, n_times)
-        With noise that is independent over time.
+    data : ndarray, shape (n_modes, n_baseline + n_times)
+        The baseline, then the window. The noise is independent over time.
     truth : ndarray, shape (n_outputs, n_times)
         The currents as an estimate would report them.
     centres : ndarray of int, shape (n_sources,)
@@ -78,7 +78,7 @@ class Population:
         if kind != "distributed":
             self._patches = PatchSampler(anatomy, self._fields, lead.normals, lead.loose)
 
-    def draw(self, rng: np.random.Generator, quantile: float) -> Case:
+    def draw(self, rng: np.random.Generator, quantile: float, n_baseline: int = 0) -> Case:
         """Draw a case whose SNR lies at a quantile of the range."""
         lead, error = self.lead, self.forward_error.draw(rng)
         snr = SNRS[0] * (SNRS[1] / SNRS[0]) ** quantile
@@ -100,9 +100,11 @@ class Population:
             currents = currents * np.sqrt(energy * envelope / envelope.sum())
             field += self._fields.of_locations(currents, error)
             truth += (lead.readout @ currents).reshape(truth.shape)
-        return Case(field + self.noise(self.n_times, rng), truth, centres)
+        data = self._noise(n_baseline + self.n_times, rng)
+        data[:, n_baseline:] += field
+        return Case(data, truth, centres)
 
-    def noise(self, n_times: int, rng: np.random.Generator) -> np.ndarray:
+    def _noise(self, n_times: int, rng: np.random.Generator) -> np.ndarray:
         """Draw noise (n_modes, n_times) as an estimated covariance would whiten it."""
         n_modes, count = self.lead.gain.shape[2], self._n_independent
         noise = rng.standard_normal((n_modes, n_times))
