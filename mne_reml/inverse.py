@@ -143,7 +143,7 @@ def apply_inverse(
         ``"auto"`` simulates sources like those in the data when an interval is first asked
         for. None leaves intervals raw. See also :func:`calibrate`.
     forward_error : ForwardError, optional
-        The error that ``"auto"`` allows for. By default 2.5 mm, 1° and 5%.
+        The error that ``"auto"`` allows for. By default 2 mm, 1° and 5%.
     random_state : int, generator or None
         Seeds the focal sampler and the calibration.
     n_jobs : int, optional

@@ -12,7 +12,8 @@ from .record import Calibration, Coverage
 from .tally import Z_EDGES, Tally
 
 _LEVELS = np.linspace(0.05, 0.95, 19)
-_SNR_BANDWIDTH = 0.7  # in log SNR
+# In log SNR. A simulation yields few regions, and their widths hardly depend on it.
+_INTERVAL_BANDWIDTH, _REGION_BANDWIDTH = 0.7, 2.0
 _HIGH_SNR = 50.0
 _N_FOLDS = 5
 
@@ -44,19 +45,20 @@ def fit_maps(tallies: Sequence[Tally], pooled: bool = False) -> WidthMaps:
     if pooled:
         totals = [np.einsum("asb,asbz->asz", t.shares, t.intervals[1]) for t in tallies]
         histograms[:] = np.array(totals)[:, :, :, None]
-    by_snr = np.tensordot(_snr_weights([tally.snr for tally in tallies]), histograms, 1)
+    by_snr = np.tensordot(_snr_weights([t.snr for t in tallies], _INTERVAL_BANDWIDTH), histograms, 1)
     steps = np.subtract.outer(*[np.arange(len(PROMINENCES))] * 2)
     # The heavy tail matters only to a stratum that hardly any simulation reached.
     borrowed = 0.1 ** np.abs(steps) @ by_snr
     regions = np.concatenate([tally.regions[:, 1] for tally in tallies])
-    region_weights = _snr_weights(np.concatenate([tally.region_snrs for tally in tallies]))
+    region_snrs = np.concatenate([tally.region_snrs for tally in tallies])
+    region_weights = _snr_weights(region_snrs, _REGION_BANDWIDTH)
     return WidthMaps(_invert(np.moveaxis(borrowed, 0, 2)), _invert(region_weights @ regions))
 
 
-def _snr_weights(snrs: Sequence[float] | np.ndarray) -> np.ndarray:
+def _snr_weights(snrs: Sequence[float] | np.ndarray, bandwidth: float) -> np.ndarray:
     """Weigh simulations for each SNR of the grid, shape (n_snrs, n); the nearest always count."""
     log_snrs = np.clip(np.log(np.maximum(snrs, 1.0)), LOG_SNRS[0], LOG_SNRS[-1])
-    return np.exp(-0.5 * ((LOG_SNRS[:, None] - log_snrs) / _SNR_BANDWIDTH) ** 2)
+    return np.exp(-0.5 * ((LOG_SNRS[:, None] - log_snrs) / bandwidth) ** 2)
 
 
 def _invert(histograms: np.ndarray) -> np.ndarray:

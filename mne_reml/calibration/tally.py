@@ -20,6 +20,7 @@ Z_EDGES = np.r_[
 ]
 N_BINS = len(PROMINENCES) + 1  # the last holds values that are exactly zero
 _PER_BIN = 40
+_LIKELY = 0.9  # a region is conditional on its source existing, which doubtful ones often do not
 _SAME_SOURCE = 0.04  # m; a region further from every true source describes none of them
 
 
@@ -125,7 +126,7 @@ def _matches(
     sources: list[Source], centres: np.ndarray, positions: np.ndarray
 ) -> list[tuple[Source, int]]:
     """Pair the sources that probably exist with true centres, one to one."""
-    likely = [source for source in sources if source.probability >= 0.5]
+    likely = [source for source in sources if source.probability >= _LIKELY]
     if not likely or not len(centres):
         return []
     found = [source.mass @ positions[source.centres] for source in likely]

@@ -26,7 +26,7 @@ class ForwardError:
         The relative error of a source's field strength, as from wrong conductivities.
     """
 
-    shift: float = 0.0025
+    shift: float = 0.002
     rotation: float = 1.0
     amplitude: float = 0.05
 
