@@ -45,7 +45,9 @@ def fit_maps(tallies: Sequence[Tally], pooled: bool = False) -> WidthMaps:
     if pooled:
         totals = [np.einsum("asb,asbz->asz", t.shares, t.intervals[1]) for t in tallies]
         histograms[:] = np.array(totals)[:, :, :, None]
-    by_snr = np.tensordot(_snr_weights([t.snr for t in tallies], _INTERVAL_BANDWIDTH), histograms, 1)
+    by_snr = np.tensordot(
+        _snr_weights([t.snr for t in tallies], _INTERVAL_BANDWIDTH), histograms, 1
+    )
     steps = np.subtract.outer(*[np.arange(len(PROMINENCES))] * 2)
     # The heavy tail matters only to a stratum that hardly any simulation reached.
     borrowed = 0.1 ** np.abs(steps) @ by_snr

@@ -146,15 +146,16 @@ class FocalProblem:
         thinning = max(1, len(found))  # a sweep is shared among the patches
         n_burn = 40 * thinning
         cooling = np.r_[np.geomspace(self._hottest(found, 30.0), 1, 2 * n_burn), np.ones(n_burn)]
-        ends, scores = [], []
-        for chain in range(settings.n_chains):
+        ends, scores, streams = [], [], rng.spawn(settings.n_chains)
+        for chain, stream in enumerate(streams):
             start, betas = (found[:0], cooling) if chain else (found, np.ones(n_burn))
-            visited, score, _ = self._run(moves, start, betas, rng)
+            visited, score, _ = self._run(moves, start, betas, stream)
             ends.append(_occupied(visited[-1]))
             scores.append(self._log_posterior(visited, score)[-n_burn // 2 :].mean())
         stuck = np.array(scores) < max(scores) - _STUCK
         starts = [ends[np.argmax(scores)] if stuck[i] else end for i, end in enumerate(ends)]
-        runs = [self._run(moves, start, np.ones(per_chain * thinning), rng) for start in starts]
+        betas = np.ones(per_chain * thinning)
+        runs = [self._run(moves, x, betas, own) for x, own in zip(starts, streams, strict=True)]
         patches = np.concatenate([visited[thinning - 1 :: thinning] for visited, _, _ in runs])
         patches = patches[:, : max(1, (patches[:, :, 0] >= 0).sum(axis=1).max())]
         used, model = patches[:, :, 0] >= 0, self.likelihood

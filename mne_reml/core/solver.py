@@ -24,6 +24,9 @@ _BACKGROUND_SHARE = 0.05
 # Brain noise looks like distributed activity, and so does the part of it that an estimated
 # covariance misses: up to this share of the noise, times dimensions over independent samples.
 _MISSED_NOISE = 0.15
+# The last bits of the data, which saving changes, would tip one of a chain's 100,000 decisions.
+# So it sees data (in noise SDs) and log weights on grids far finer than their own error.
+_DATA_STEP, _WEIGHT_STEP = 1 / 16, 1 / 256
 _NOISE_FLOOR = 1e-8  # of the data's power, so that noiseless simulations stay solvable
 
 
@@ -195,7 +198,7 @@ class Solver:
         for _ in range(_MAX_ROUNDS):
             extra, guesses = self._patch_components(focal.found, samples)
             reml = self._fit_weights(samples, noise_level, extra, np.r_[start, guesses], tol=0.5)
-            solution, start = self._solution(reml), reml.weights[: len(start)]
+            solution, start = self._solution(self._rounded(reml)), reml.weights[: len(start)]
             before, focal = focal, self._search(samples, solution.whitener, rng, focal.found)
             if len(focal.found) == len(before.found):
                 break
@@ -213,6 +216,17 @@ class Solver:
         }
         return replace(solution, active=active, patch_power=float(power)), focal
 
+    def _rounded(self, reml: ReMLFit) -> ReMLFit:
+        """Put the model's weights on a grid that is relative to their sum, and so has no unit."""
+        powers = np.array(
+            [source.power / len(self.lead.spectrum) for source in self.sources.values()]
+        )
+        variances, weights = np.r_[self._noise_variances, powers], reml.weights.copy()
+        used = np.flatnonzero(weights[: len(variances)])
+        logs = np.log(weights[used] * variances[used] / (weights[used] @ variances[used]))
+        weights[used] *= np.exp(np.round(logs / _WEIGHT_STEP) * _WEIGHT_STEP - logs)
+        return replace(reml, weights=weights)
+
     def _search(
         self,
         samples: np.ndarray,
@@ -227,7 +241,8 @@ class Solver:
         else:
             white = whitener * samples[:n_modes]
         modes = TemporalModes.select(white)
-        problem = FocalProblem(self.dictionary, self.settings, whitener, modes.reduce(white))
+        reduced = np.round(modes.reduce(white) / _DATA_STEP) * _DATA_STEP
+        problem = FocalProblem(self.dictionary, self.settings, whitener, reduced)
         return _Search(problem, modes, problem.search(rng, start))
 
     def _patch_components(
