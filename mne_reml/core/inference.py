@@ -92,7 +92,7 @@ def infer(
     if focal and focal.draws and first.patches:
         signal = solution.whitener[: first.patches.n_modes] @ (samples @ courses.T)
         positions, restarted = solver.lead.positions, focal.draws.restarted
-        sources = group_patches(first.patches, positions, signal)
+        sources = group_patches(first.patches, positions, solver.lead.spacing, signal)
         converged &= chains_agree(sources, first.patches, positions, len(restarted))
         converged &= np.count_nonzero(~restarted) >= min(2, len(restarted))
     signal_power = solution.patch_power + solution.background_power

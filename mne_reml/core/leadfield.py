@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from .components import Component, SourceCovariance
 
@@ -33,6 +34,12 @@ class LeadField:
     loose: np.ndarray
     depth: np.ndarray
     vector: bool
+
+    @cached_property
+    def spacing(self) -> float:
+        """The median distance to the nearest location, in metres; at most 2 cm."""
+        gaps = KDTree(self.positions).query(self.positions[::4], 2)[0][:, 1]
+        return min(float(np.median(gaps)), 0.02)
 
     @cached_property
     def axes(self) -> np.ndarray:

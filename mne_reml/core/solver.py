@@ -23,7 +23,7 @@ _BACKGROUND_Z = 4.0
 _BACKGROUND_SHARE = 0.05
 # Brain noise looks like distributed activity, and so does the part of it that an estimated
 # covariance misses: up to this share of the noise, times dimensions over independent samples.
-_MISSED_NOISE = 0.15
+_MISSED_NOISE = 0.3
 # The last bits of the data, which saving changes, would tip one of a chain's 100,000 decisions.
 # So it sees data (in noise SDs) and log weights on grids far finer than their own error.
 _DATA_STEP, _WEIGHT_STEP = 1 / 16, 1 / 256

@@ -12,6 +12,9 @@ from .mixture import PatchMixture
 _SAME_PLACE = 0.012  # m; patches this near a source's mode are parts of it
 _NEARBY = 0.02  # m; further away, a patch must explain the same data to be the same source
 _SAME_SIGNAL = 0.6  # cosine
+# A strong source that lies between coarse locations takes several patches with one time course.
+_STEPS_BETWEEN_PARTS = 2.5
+_SAME_TIMING = 0.8  # squared cosine
 _LEAST_PROBABILITY = 0.05
 # A floor under calibrated regions. A wide source errs more, since its shape is unknown.
 _BLUR = 0.001  # m
@@ -64,10 +67,12 @@ class Source:
         return z
 
 
-def group_patches(patches: PatchMixture, positions: np.ndarray, signal: np.ndarray) -> list[Source]:
+def group_patches(
+    patches: PatchMixture, positions: np.ndarray, spacing: float, signal: np.ndarray
+) -> list[Source]:
     """Peel sources off the draws, densest first; return them strongest first.
 
-    ``signal`` (m, K) is the whitened data in the temporal modes.
+    ``spacing`` (m) is that of the locations; ``signal`` (m, K) is the whitened data in the temporal modes.
     """
     members, n_fields = patches.members, patches.fields.shape[1]
     n_draws, n_slots = members.shape
@@ -75,6 +80,8 @@ def group_patches(patches: PatchMixture, positions: np.ndarray, signal: np.ndarr
     member = members[draw, slot]
     amplitudes = (patches.conditional[0] @ signal).reshape(n_draws, n_slots, n_fields, -1)
     explained = patches.fields[member].swapaxes(1, 2) @ amplitudes[draw, slot]
+    timing = (explained.swapaxes(1, 2) @ explained).reshape(len(draw), -1)
+    timing /= np.maximum(np.linalg.norm(timing, axis=1, keepdims=True), 1e-300)
     explained = explained.reshape(len(draw), -1)
     strength = np.maximum(np.linalg.norm(explained, axis=1), 1e-12)
     locations, at = np.unique(patches.centres[member], return_inverse=True)
@@ -87,6 +94,9 @@ def group_patches(patches: PatchMixture, positions: np.ndarray, signal: np.ndarr
         seed = positions[locations[np.argmax((close @ counts) * (counts > 0))]]
         distance = np.linalg.norm(positions[locations] - seed, axis=1)[at]
         chosen = free & (distance <= _SAME_PLACE)
+        usual = strength[chosen] @ timing[chosen]
+        in_step = timing @ usual > _SAME_TIMING * np.linalg.norm(usual)
+        chosen |= free & in_step & (distance <= _STEPS_BETWEEN_PARTS * spacing)
         typical = explained[chosen].sum(axis=0)
         alike = explained @ typical > _SAME_SIGNAL * strength * np.linalg.norm(typical)
         # Each draw with nothing at the mode offers its nearest likely patch.
