@@ -15,6 +15,7 @@ from .comparison import make_model_set as make_model_set
 from .conditions import Conditions as Conditions
 from .core.components import LowRank as LowRank
 from .core.lcurve import LCurve as LCurve
+from .core.random_effects import GroupComparison as GroupComparison
 from .core.reml import ReMLFit as ReMLFit
 from .core.reml import fit_reml as fit_reml
 from .estimate.classes import MixedVectorSourceEstimate as MixedVectorSourceEstimate

@@ -28,7 +28,7 @@ def calibrate(
     *,
     tmin: float | None = None,
     tmax: float | None = None,
-    n_simulations: int = N_SIMULATIONS,
+    n_simulations: int = N_SIMULATIONS["focal"],
     pooled: bool = False,
     random_state: RandomState = 0,
     n_jobs: int | None = None,

@@ -22,7 +22,8 @@ from .simulation.fields import ForwardError
 from .simulation.population import Population
 from .workspace import Workspace
 
-N_SIMULATIONS = 120
+# A simulation of distributed activity has thousands of active sources to score, not a few.
+N_SIMULATIONS = {"focal": 120, "both": 80, "distributed": 40}
 _MINOR_SHARE = 0.15  # of the signal's power; less does not make a kind of activity present
 
 
@@ -65,11 +66,12 @@ class Calibrator:
     ) -> Calibration:
         """Return the calibration for whitened samples (n_modes, N), simulating if need be."""
         likeness, solution = self.judge(samples, baseline, level, solution)
+        count = N_SIMULATIONS[likeness.kind]
         if baseline is not None and baseline.covariance is not None:
             # The noise is known from these data alone.
-            return self.simulate(likeness, N_SIMULATIONS, self.n_jobs, baseline, solution)
+            return self.simulate(likeness, count, self.n_jobs, baseline, solution)
         if likeness not in self._kept:
-            self._kept[likeness] = self.simulate(likeness, N_SIMULATIONS, self.n_jobs)
+            self._kept[likeness] = self.simulate(likeness, count, self.n_jobs)
         return self._kept[likeness]
 
     def judge(

@@ -88,10 +88,7 @@ def _patch_variance(posteriors: list[Posterior]) -> float:
 def _predicted(inference: Inference, posterior: Posterior) -> np.ndarray:
     """Return the field of the posterior mean in the sensor modes, shape (n_modes, n_times)."""
     solution, data = inference.solution, posterior.timeline.data
-    patch_field = posterior.patch_field(data)
-    predicted = solve_triangular(solution.whitener, patch_field, check_finite=False)
-    if solution.active:
-        stack = ComponentStack([source.sensor for source in solution.active.values()], len(data))
-        covariance = stack.combine(np.array([solution.weights[name] for name in solution.active]))
-        predicted += covariance @ (solution.whitener.T @ (data - patch_field))
-    return predicted
+    field = posterior.patch_field(data)
+    if posterior.background is not None:
+        field += posterior.background.share @ (data - field)
+    return solve_triangular(solution.whitener, field, check_finite=False)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
-from scipy import ndimage, sparse, special
+from scipy import ndimage, sparse
 from scipy.linalg import blas
 
-from .components import SourceCovariance
+from .components import ComponentStack, SourceCovariance
 from .marginals import Marginals
 from .mixture import PatchMixture
 from .solver import Solution, Solver
@@ -82,12 +82,15 @@ class Background:
         As in the lead field.
     cross : ndarray, shape (n_outputs, n_modes)
         The covariance of the outputs with the whitened data.
+    share : ndarray, shape (n_modes, n_modes)
+        Its part of those data's covariance.
     """
 
     weights: list[float]
     covariances: list[SourceCovariance]
     output_axes: np.ndarray
     cross: np.ndarray
+    share: np.ndarray
 
     def prior_variance(self, rows: Rows) -> np.ndarray:
         """Return the prior variance of each row, shape (n_rows,)."""
@@ -126,7 +129,9 @@ class Posterior:
                 cross += weight * source.cross()
             cross = blas.dtrmm(1.0, solution.whitener, cross.T, overwrite_b=1).T
             covariances = [source.covariance for source in sources]
-            background = Background(weights, covariances, lead.output_axes, cross)
+            stack = ComponentStack([source.sensor for source in sources], cross.shape[1])
+            share = solution.whitener @ stack.combine(np.array(weights)) @ solution.whitener.T
+            background = Background(weights, covariances, lead.output_axes, cross, share)
         draws = solution.focal and solution.focal.draws
         if draws and len(draws.candidates) and solver.dictionary:
             patches = PatchMixture.build(draws, solver.dictionary, lead)
@@ -189,25 +194,22 @@ class Posterior:
         The prior is constant in time and responses are not. What the sensors miss of the
         activity grows and fades with what they see.
         """
-        if self.background is None:
+        line, width = self.timeline, (self.n_times // 8) | 1
+        variances, lags = line.covariance.variances(), line.covariance.lags
+        if self.background is None or not variances.any():
             return np.ones(self.n_times)
-        data, cross = self.timeline.data, self.background.cross
-        cross = cross[:: max(1, len(cross) // 1000) | 1]  # a sample of the outputs is plenty
-        seen = np.sum((cross @ (data - self.patch_field(data))) ** 2, axis=0)
-        expected = np.sum(cross**2) * self.timeline.covariance.variances()
-        width, lags = (self.n_times // 8) | 1, self.timeline.covariance.lags
-        smooth = ndimage.uniform_filter1d([seen, expected], width, axis=1)
-        if not (smooth[1] > 0).all():
-            return np.ones(self.n_times)
-        # By chance the ratio is χ² over its degrees of freedom, of which a mean over time has few.
-        sample = cross[:: max(1, len(cross) // 250) | 1]
-        in_space = np.sum(sample**2) ** 2 / max(np.sum((sample.T @ sample) ** 2), 1e-300)
-        in_time = width / (2 * np.sum((lags[:width] / lags[0]) ** 2) - 1)
-        freedom = max(in_space, 1.0) * max(in_time, 1.0)
-        high, low = np.log(special.chdtri(freedom, [0.005, 0.995]) / freedom)
-        excess = np.log(np.maximum(smooth[0] / smooth[1], 1e-12))
-        chance = np.where(excess > 0, high, low)
-        return np.exp(excess * (1 - chance**2 / np.maximum(excess**2, chance**2)))
+        # One scoring step for a factor on the prior variance, from the samples around each time.
+        share, data = self.background.share, line.data - self.patch_field(line.data)
+        excess = np.sum(data * (share @ data), axis=0) - share.trace() * variances
+        in_space = max(np.sum(share**2), 1e-12)
+        excess, expected = ndimage.uniform_filter1d([excess, in_space * variances], width, axis=1)
+        change = excess / np.maximum(expected, 1e-6 * expected.max())
+        in_time = max(width / (2 * np.sum((lags[:width] / lags[0]) ** 2) - 1), 1.0)
+        chance = 2 / (in_space * in_time)
+        # Shrink the whole curve by what chance, with two standard errors to spare, would give.
+        doubt = chance * (1 + 2 * np.sqrt(2 * width / self.n_times))
+        trust = 1 - doubt / max(np.mean(change**2), doubt)
+        return np.maximum(1 + np.sqrt(trust) * change, min(np.sqrt(chance), 1.0))
 
     def summed(self, weights: np.ndarray) -> "Posterior":
         """Return the posterior of a weighted sum over time."""

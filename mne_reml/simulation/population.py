@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from ..adapters.forward import Anatomy
-from ..core.leadfield import LeadField, SourceComponent
+from ..core.leadfield import LeadField, SourceComponent, latent_axes
 from .currents import Patch, PatchSampler, draw_distributed, draw_waveform
 from .fields import FieldInterpolator, ForwardError, Misplacement
 
@@ -16,6 +16,7 @@ RADII = (0.002, 0.02)  # m; log-uniform
 SNRS = (12.0, 400.0)  # of the strongest source over all samples; log-uniform
 _WEAKEST = 0.2  # amplitude at the sensors, beside the strongest
 _SYNCHRONOUS = 0.25  # share of cases whose sources have nearly one waveform
+_MODULATED = 0.3  # share of cases whose distributed activity swells fourfold for a while
 _LEAST_GAP = 0.02  # m; nearer patches are one source
 
 
@@ -75,6 +76,7 @@ class Population:
         # Near the number of modes the estimate would be useless, which the data would show.
         self._n_independent = max(n_independent, 2.0 * lead.gain.shape[2])
         self._fields = FieldInterpolator(lead.gain, lead.positions, anatomy.is_free)
+        self._plain_axes = latent_axes(lead.normals, np.floor(lead.loose), np.ones(len(lead.gain)))
         if kind != "distributed":
             self._patches = PatchSampler(anatomy, self._fields, lead.normals, lead.loose)
 
@@ -90,16 +92,11 @@ class Population:
         if self.kind != "focal":
             share = rng.uniform(0.15, 0.85)
             energy = snr**2 * share / (1 - share) if self.kind == "both" else (3 * snr) ** 2
-            currents = sum(
-                np.sqrt(part / source.power)
-                * draw_distributed(source.covariance, lead.axes, self.n_times, rng)
-                for source, part in self.background
-            )
-            envelope = draw_waveform(self.n_times, rng) ** 2 if rng.random() < 0.3 else 1.0
-            envelope = np.broadcast_to(envelope, self.n_times)
-            currents = currents * np.sqrt(energy * envelope / envelope.sum())
-            field += self._fields.of_locations(currents, error)
-            truth += (lead.readout @ currents).reshape(truth.shape)
+            spread, outputs = self._distributed(error, rng)
+            envelope = 1 + (rng.random() < _MODULATED) * 3 * draw_waveform(self.n_times, rng) ** 2
+            factors = np.sqrt(energy * envelope / np.sum(envelope * spread**2))
+            field += factors * spread
+            truth += factors * outputs
         data = self._noise(n_baseline + self.n_times, rng)
         data[:, n_baseline:] += field
         return Case(data, truth, centres)
@@ -117,6 +114,22 @@ class Population:
         factor = np.triu(rng.standard_normal((n_modes, n_modes)), 1)
         np.fill_diagonal(factor, np.sqrt(rng.chisquare(count - np.arange(n_modes)[::-1])))
         return np.sqrt(count) * solve_triangular(factor, noise, check_finite=False)
+
+    def _distributed(
+        self, error: Misplacement, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw the field and the outputs of stationary activity, up to a scale."""
+        lead = self.lead
+        # Depth weights and looseness are aids to the estimate; the brain need not follow them.
+        axes = lead.axes if rng.random() < 0.5 else self._plain_axes
+        currents = sum(
+            draw_distributed(
+                source.covariance, np.sqrt(part / source.power) * axes, self.n_times, rng
+            )
+            for source, part in self.background
+        )
+        outputs = (lead.readout @ currents).reshape(-1, self.n_times)
+        return self._fields.of_locations(currents, error), outputs
 
     def _focal(
         self, snr: float, error: Misplacement, rng: np.random.Generator
