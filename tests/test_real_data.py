@@ -51,3 +51,15 @@ def test_eeg_as_saved_with_no_covariance_or_baseline_correction(real_data, close
     stc = mne_reml.apply_inverse(evoked, fwd, "identity")
     close(stc.data, mne_reml.apply_inverse(evoked.apply_baseline(), fwd, "identity").data, 1e-4)
     assert stc.fit.explained_variance > 0.5
+
+
+@pytest.mark.parametrize("window", [(None, None), (0.06, 0.15)])
+def test_the_strongest_source_at_the_defaults(sample, window):
+    evokeds, fwd, cov, positions, targets = sample
+    model = mne_reml.make_inverse_model(evokeds["Right Auditory"].info, fwd, noise_cov=cov)
+    for name, target in targets.items():
+        stc = model.apply(evokeds[name], tmin=window[0], tmax=window[1])
+        peaks = [1e3 * stc.credible_regions(calibrated=False)[0].peak_position]
+        if window[0]:
+            peaks.append(positions[np.sum(stc.data**2, axis=1).argmax()])
+        assert all(np.linalg.norm(target - peak, axis=1).min() < 15 for peak in peaks), name

@@ -64,6 +64,12 @@ def test_every_prior_gives_intervals_near_the_source(
     true = positions_mm(head.fwd)[np.abs(currents).max(axis=1).argmax()]
     near = np.linalg.norm(positions_mm(head.fwd) - true, axis=1) < 25
     distributed = ["identity", "smoothness", Smoothness(distance="geodesic"), "prelocalization"]
+    limit = 35
+    if kind == "discrete":  # so coarse that MNE's minimum norm peaks further away
+        referenced = evoked.copy().set_eeg_reference(projection=True)
+        operator = mne.minimum_norm.make_inverse_operator(referenced.info, head.fwd, head.noise_cov)
+        theirs = mne.minimum_norm.apply_inverse(referenced, operator, method="MNE")
+        limit = max(limit, peak_error(theirs, currents, head.fwd))
     for prior in [*distributed, "beamformer", Location(near), Focal(near), None]:
         stc = mne_reml.apply_inverse(
             evoked,
@@ -76,8 +82,7 @@ def test_every_prior_gives_intervals_near_the_source(
         assert isinstance(stc, CLASSES[kind]) and stc.variance.shape == stc.data.shape
         for ours, part in zip(stc.vertices, head.fwd["src"], strict=True):
             np.testing.assert_array_equal(ours, part["vertno"])
-        # Two steps and a diagonal of the coarsest grid, for the blur of a minimum norm.
-        assert peak_error(stc, currents, head.fwd) < (50 if prior in distributed[:3] else 35), prior
+        assert peak_error(stc, currents, head.fwd) <= limit, prior
         lower, upper = stc.credible_interval()
         assert type(lower) is CLASSES[kind] and (lower.data < upper.data).any()
         assert (lower.data <= stc.data).all() and (stc.data <= upper.data).all()

@@ -109,7 +109,8 @@ def _held_out_coverage(tallies: Sequence[Tally], pooled: bool) -> dict[str, Cove
     coverage = _by_stratum([tally for tally, _ in intervals], np.array([c for _, c in intervals]))
     if regions:
         count = sum(bool(len(tally.regions)) for tally in tallies)
-        coverage["regions"] = Coverage(_LEVELS, *np.mean(regions, axis=0), count)
+        before, after = np.mean(regions, axis=0)
+        coverage["regions"] = Coverage(_LEVELS, before, after, count)
     return coverage
 
 
@@ -133,7 +134,7 @@ def _by_stratum(tallies: list[Tally], covered: np.ndarray) -> dict[str, Coverage
                 weights = all_weights[:, averaged, scales].astype(float)
                 if weights.any():
                     values = covered[:, :, averaged, scales]
-                    curves = np.einsum("isb,icsbl->cl", weights / weights.sum(), values)
+                    before, after = np.einsum("isb,icsbl->cl", weights / weights.sum(), values)
                     count = int(weights.any(axis=(1, 2)).sum())
-                    coverage[target + over_time + stratum] = Coverage(_LEVELS, *curves, count)
+                    coverage[target + over_time + stratum] = Coverage(_LEVELS, before, after, count)
     return coverage

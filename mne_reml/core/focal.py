@@ -74,9 +74,8 @@ class FocalProblem:
         n_samples = n_samples or data.shape[1]
         n_candidates, n_fields, n_modes = dictionary.fields.shape
         n_rows = settings.max_sources * n_fields
-        matrix, self._unit = np.zeros((0, 0)), float(np.abs(whitener).max())
-        if np.ndim(whitener):
-            matrix = whitener / self._unit  # in float32's range
+        self._unit = float(np.abs(whitener).max())  # keeps the matrix in float32's range
+        matrix = whitener / self._unit if np.ndim(whitener) else np.zeros((0, 0))
         # Pages that no candidate reaches are never touched, and cost nothing.
         self.likelihood = sampler.Likelihood(
             np.ascontiguousarray(data.T, np.float32),

@@ -94,7 +94,7 @@ def infer(
         positions, restarted = solver.lead.positions, focal.draws.restarted
         sources = group_patches(first.patches, positions, solver.lead.spacing, signal)
         converged &= chains_agree(sources, first.patches, positions, len(restarted))
-        converged &= np.count_nonzero(~restarted) >= min(2, len(restarted))
+        converged &= int(np.sum(~restarted)) >= min(2, len(restarted))
     signal_power = solution.patch_power + solution.background_power
     noise_variance = np.median(solution.whitener.diagonal() ** -2.0)
     snr = float(np.sqrt(signal_power * samples.shape[1] / noise_variance))

@@ -156,7 +156,7 @@ def _lower_quantiles(
     z: np.ndarray,
 ) -> np.ndarray:
     """Solve F(x) = Φ(−z) by Newton's method on log F, within a shrinking bracket."""
-    quantiles = np.empty(hit_means.shape)
+    quantiles = np.empty_like(hit_means)
     for row, share in enumerate(shares):
         for t in range(quantiles.shape[1]):
             missed, missed_sd = missed_means[row, t], missed_sds[row, t]

@@ -42,7 +42,7 @@ class TemporalModes:
         n_modes, n_samples = white.shape
         energies, courses = _singular(white)
         edge = np.sqrt(n_modes) + np.sqrt(n_samples)
-        count = np.count_nonzero(energies[:_MAX_MODES] > (edge + _CLEAR) ** 2)
+        count = int(np.sum(energies[:_MAX_MODES] > (edge + _CLEAR) ** 2))
         chosen, sizes = courses[:count], [float(n_samples)] * count
         for _ in range(min(_MAX_FAINT, _MAX_MODES - count, len(energies) - count)):
             margin, course, size = _faint_mode(white - (white @ chosen.T) @ chosen)

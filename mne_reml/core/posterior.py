@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from scipy import ndimage, sparse
@@ -14,8 +14,8 @@ from .mixture import PatchMixture
 from .solver import Solution, Solver
 from .temporal import TemporalCovariance
 
-Rows = sparse.csr_array | None  # a linear map of the outputs; None keeps them all
-Times = slice | np.ndarray
+Rows: TypeAlias = sparse.csr_array | None  # a linear map of the outputs; None keeps them all
+Times: TypeAlias = slice | np.ndarray
 
 
 class Distribution(Protocol):
@@ -167,7 +167,7 @@ class Posterior:
     def marginals(self, rows: Rows = None, times: Times = slice(None)) -> Marginals:
         """Return the marginal distributions."""
         data, mean = self.timeline.data[:, times], self.mean(rows, times)
-        cross, variance = np.zeros((len(mean), 0)), np.zeros(mean.shape)
+        cross, variance = np.zeros((len(mean), 0)), np.zeros_like(mean)
         if self.background is not None:
             cross = _mapped(rows, self.background.cross)
             spatial = self.background.prior_variance(rows) - np.einsum("ij,ij->i", cross, cross)
@@ -237,5 +237,5 @@ class Posterior:
         return replace(parts[0], timeline=timeline)
 
 
-def _mapped(rows: Rows, matrix: np.ndarray | sparse.sparray) -> np.ndarray | sparse.sparray:
+def _mapped(rows: Rows, matrix: np.ndarray | sparse.sparray) -> Any:
     return matrix if rows is None else rows @ matrix

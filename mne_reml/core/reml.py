@@ -257,7 +257,7 @@ def compress(data: np.ndarray) -> np.ndarray:
     """Return at most n columns with the same ``data @ data.T`` as data (n, N)."""
     if data.shape[1] <= len(data):
         return data
-    return np.linalg.qr(data.T, mode="r").T
+    return np.transpose(np.linalg.qr(data.T, mode="r"))
 
 
 def fit_reml(

@@ -1,6 +1,6 @@
 """Fit the weights and the patches to whitened samples."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -151,12 +151,12 @@ class Solver:
         self,
         samples: np.ndarray,
         noise_level: float,
-        extra: list[Component] | None = None,
+        extra: Sequence[Component] = (),
         start: np.ndarray | None = None,
         tol: float = 1e-3,
     ) -> ReMLFit:
         """Run ReML on the model's components followed by ``extra`` ones."""
-        components = [*self.components.values(), *(extra or [])]
+        components = [*self.components.values(), *extra]
         floor, anchor = self.constraints(samples, noise_level, len(components))
         return fit_reml(samples, components, floor=floor, anchor=anchor, start=start, tol=tol)
 

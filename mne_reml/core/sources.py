@@ -72,7 +72,8 @@ def group_patches(
 ) -> list[Source]:
     """Peel sources off the draws, densest first; return them strongest first.
 
-    ``spacing`` (m) is that of the locations; ``signal`` (m, K) is the whitened data in the temporal modes.
+    ``spacing`` (m) is that of the locations. ``signal`` (m, K) is the whitened data in the
+    temporal modes.
     """
     members, n_fields = patches.members, patches.fields.shape[1]
     n_draws, n_slots = members.shape
@@ -88,7 +89,8 @@ def group_patches(
     tree = KDTree(positions[locations])
     close = tree.sparse_distance_matrix(tree, _SAME_PLACE, output_type="coo_matrix").tocsr()
     close.data = np.exp(-2 * (close.data / _SAME_PLACE) ** 2)
-    free, sources = np.ones(len(draw), bool), []
+    free = np.ones(len(draw), bool)
+    sources: list[Source] = []
     while free.sum() >= _LEAST_PROBABILITY * n_draws and len(sources) < 4 * n_slots:
         counts = np.bincount(at[free], minlength=len(locations))
         seed = positions[locations[np.argmax((close @ counts) * (counts > 0))]]

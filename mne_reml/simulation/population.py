@@ -122,12 +122,10 @@ class Population:
         lead = self.lead
         # Depth weights and looseness are aids to the estimate; the brain need not follow them.
         axes = lead.axes if rng.random() < 0.5 else self._plain_axes
-        currents = sum(
-            draw_distributed(
-                source.covariance, np.sqrt(part / source.power) * axes, self.n_times, rng
-            )
-            for source, part in self.background
-        )
+        currents = np.zeros((len(axes), 3, self.n_times))
+        for source, part in self.background:
+            scaled = np.sqrt(part / source.power) * axes
+            currents += draw_distributed(source.covariance, scaled, self.n_times, rng)
         outputs = (lead.readout @ currents).reshape(-1, self.n_times)
         return self._fields.of_locations(currents, error), outputs
 

@@ -1,0 +1,101 @@
+"""The focal sampler on a problem that is small enough to enumerate."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+from mne_reml.core import focal
+from mne_reml.core.focal import FocalProblem, FocalSettings
+from mne_reml.core.geometry import neighbour_graph
+from mne_reml.core.leadfield import LeadField
+from mne_reml.core.patches import Dictionary
+
+N_LOCATIONS, N_MODES, N_COLUMNS = 24, 7, 2
+ENERGIES = np.array([10.0, 40.0, 160.0])
+
+
+@pytest.fixture(autouse=True)
+def few_levels(monkeypatch):
+    monkeypatch.setattr(focal, "ENERGIES", ENERGIES)
+
+
+class Toy:
+    """Up to two patches on a line, with every state's covariance written out."""
+
+    def __init__(self, loose, hinted):
+        rng = np.random.default_rng(0)
+        positions = np.outer(np.cumsum(rng.uniform(0.003, 0.008, N_LOCATIONS)), [1, 0, 0])
+        gain = np.cumsum(rng.standard_normal((N_LOCATIONS, 3, N_MODES)), axis=0)
+        each, normals = np.ones(N_LOCATIONS), np.tile([0, 0, 1.0], (N_LOCATIONS, 1))
+        lead = LeadField(gain, np.ones(N_MODES), positions, normals, loose * each, each, False)
+        hints = [1.0 * (np.arange(N_LOCATIONS) < 6)] * hinted
+        graph = neighbour_graph(positions, 2)
+        self.dictionary = dictionary = Dictionary.build(lead, graph, (0.0, 0.008), hints)
+        self.whitener = np.triu(0.2 * rng.standard_normal((N_MODES, N_MODES))) + np.eye(N_MODES)
+        fields = dictionary.fields @ self.whitener.T
+        fields /= np.linalg.norm(fields, axis=(1, 2), keepdims=True)
+        slack = loose ** np.arange(3 if loose else 1)
+        variances = np.c_[np.ones(len(slack)), slack, slack][:, : fields.shape[1]]
+        one = np.einsum("e,td,cdi,cdj->cetij", ENERGIES / N_COLUMNS, variances, fields, fields)
+        one = one.reshape(-1, N_MODES, N_MODES)
+        n_levels = len(one) // len(fields)
+        priors = np.repeat(dictionary.priors, n_levels, axis=1) / n_levels
+        # The first two moments of a flat Dirichlet over no hint and the hint.
+        pairs = (1 + np.eye(2)) / 6 if hinted else np.ones((1, 1))
+        first, second = np.triu_indices(len(one))
+        both = (priors.T @ pairs @ priors)[first, second] * np.where(first == second, 1, 2)
+        self.prior = np.r_[4, 2 * priors.mean(axis=0), both] / 7
+        self.covariances = np.eye(N_MODES) + np.r_[0 * one[:1], one, one[first] + one[second]]
+        at = np.arange(len(one)) // (2 * n_levels)
+        self.places = np.r_[[[-1, -1]], np.c_[at, 0 * at - 1], np.c_[at[first], at[second]]]
+
+    def draw(self, rng, state):
+        root = np.linalg.cholesky(self.covariances[state])
+        return root @ rng.standard_normal((N_MODES, N_COLUMNS))
+
+    def enumerate(self, data):
+        """Return each state's posterior, and the log Bayes factor against no patch."""
+        solved = np.linalg.solve(self.covariances, data[None])
+        logs = -(np.sum(solved * data, axis=(1, 2)) - np.sum(data**2)) / 2
+        logs += np.log(self.prior) - N_COLUMNS / 2 * np.linalg.slogdet(self.covariances)[1]
+        return special.softmax(logs), special.logsumexp(logs)
+
+    def problem(self, data, n_draws=512):
+        return FocalProblem(self.dictionary, FocalSettings(2, 4, n_draws), self.whitener, data)
+
+    def sample(self, data, rng, n_draws):
+        """Return the locations (n_draws, k) of each draw's patches; -1 in empty slots."""
+        problem = self.problem(data, n_draws)
+        draws = problem.sample(problem.search(rng), rng)
+        return np.r_[draws.candidates // 2, -1][draws.members]
+
+
+@pytest.mark.parametrize("loose, hinted", [(0.0, False), (0.0, True), (0.3, False)])
+def test_draws_and_evidence_match_enumeration(loose, hinted):
+    toy, rng = Toy(loose, hinted), np.random.default_rng(1)
+    for state in [0, 40, *rng.integers(len(toy.prior), size=2)]:
+        data = toy.draw(rng, state)
+        exact, log_evidence = toy.enumerate(data)
+        places = toy.sample(data, rng, 40_000)
+        counts = np.bincount((places >= 0).sum(axis=1), minlength=3) / len(places)
+        assert_allclose(counts, np.bincount((toy.places >= 0).sum(axis=1), exact), atol=0.015)
+        visits = np.bincount(places.ravel() + 1, minlength=N_LOCATIONS + 1) / len(places)
+        expected = np.bincount(toy.places.ravel() + 1, np.repeat(exact, 2))
+        assert_allclose(visits[1:], expected[1:], atol=0.02)
+        problem = toy.problem(data)
+        estimate, error = problem.log_evidence(problem.search(rng), rng)
+        assert error < 0.1 and estimate == pytest.approx(log_evidence, abs=0.15)
+
+
+def test_ranks_of_a_truth_from_the_prior_are_uniform():
+    toy, rng, ranks = Toy(0.3, True), np.random.default_rng(2), []
+    for state in rng.choice(len(toy.prior), 600, p=toy.prior):
+        drawn, true = toy.sample(toy.draw(rng, state), rng, 256), toy.places[state]
+        for statistic in (lambda at: np.sum(at >= 0, axis=-1), lambda at: np.max(at, axis=-1)):
+            below, tied = (
+                np.mean(f(statistic(drawn), statistic(true))) for f in (np.less, np.equal)
+            )
+            ranks.append(below + rng.random() * tied)
+    for own in (ranks[::2], ranks[1::2]):
+        assert stats.kstest(own, "uniform").pvalue > 0.01

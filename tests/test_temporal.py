@@ -1,0 +1,100 @@
+"""The noise's correlation in time, against simulated noise and dense matrices."""
+
+import mne
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import fft, linalg, signal
+
+import mne_reml
+from mne_reml.core.modes import TemporalModes
+from mne_reml.core.temporal import Spectrum, TemporalCovariance
+
+
+def red_noise(n_rows, n_times, seed=0):
+    white = np.random.default_rng(seed).standard_normal((n_rows, n_times + 200))
+    noise = signal.sosfiltfilt(
+        signal.butter(4, 0.4, output="sos"), signal.lfilter([1], [1, -0.8], white)
+    )
+    return noise[:, 100:-100] / noise.std()
+
+
+def test_baseline_correction_and_sums_equal_dense_algebra():
+    lags, baseline = 0.8 ** np.arange(30), np.arange(30) < 10
+    correction = np.eye(30) - baseline / 10
+    dense = correction @ linalg.toeplitz(lags) @ correction.T
+    covariance = TemporalCovariance(lags, np.zeros(30)).corrected(baseline)
+    assert_allclose(covariance.variances(), dense.diagonal())
+    weights = np.random.default_rng(0).random(15)
+    summed = covariance.cropped(slice(15, None)).summed(weights)
+    assert_allclose(summed.variances(), weights @ dense[15:, 15:] @ weights)
+
+
+@pytest.mark.parametrize("corrected", [False, True])
+def test_a_baseline_whitens_the_window_and_predicts_its_mean(corrected):
+    noise, mask = red_noise(3000, 121), (np.arange(121) < 41) & corrected
+    noise -= noise[:, :41].mean(axis=1, keepdims=True) * corrected
+    model = Spectrum.estimate(noise[:100, :41], not corrected).noise(121, slice(41, 121), mask)
+    white = model.whiten(noise[:, 41:])
+    assert 25 < white.shape[1] < 45  # the filter leaves 40% of the band
+    assert_allclose(white.var(axis=0)[:-4], 1, rtol=0.35)
+    assert np.abs(np.corrcoef(white.T) - np.eye(white.shape[1])).mean() < 0.04
+    predicted = model.covariance.summed(np.full(80, 1 / 80)).variances()
+    assert_allclose(predicted, noise[:, 41:].mean(axis=1).var(), rtol=0.25)
+
+
+def test_resampling_changes_neither_evidence_nor_intervals(eeg, respond):
+    evoked = respond(eeg, n_times=120, snr=3, nave=1)[0]
+    root = np.linalg.cholesky(eeg.noise_cov.data)
+    evoked.data += root @ red_noise(64, 120) - respond(eeg, [], n_times=120, nave=1)[0].data
+    results = []
+    for data in (evoked, evoked.copy().resample(3 * evoked.info["sfreq"])):
+        models = {"all": ["identity"], "label": ["identity", eeg.label((-45, -20, 45), 20)]}
+        table = mne_reml.compare_priors(data, eeg.fwd, models, noise_cov=eeg.noise_cov)
+        variance = table.estimate("label").time_average(0.1, 0.2).variance.max()
+        results.append([table.log_bayes_factor("label", "all"), variance**0.5])
+    assert results[0][0] > 3
+    assert_allclose(results[1], results[0], rtol=0.2)
+
+
+def test_a_brief_faint_response_is_found_among_many_samples():
+    rng, matches = np.random.default_rng(0), []
+    cosines = fft.dct(signal.windows.gaussian(200, 3), norm="ortho")
+    cosines /= np.linalg.norm(cosines)
+    for _ in range(10):
+        field = rng.standard_normal((60, 1))
+        data = 9 * field / np.linalg.norm(field) * cosines + rng.standard_normal((60, 200))
+        modes = TemporalModes.select(data)
+        plain = np.linalg.svd(data, full_matrices=False)[2][0]
+        matches.append([np.linalg.norm(modes.courses @ cosines), abs(plain @ cosines)])
+    boxed, whole = np.mean(matches, axis=0)
+    assert boxed > 0.8 and whole < 0.4
+
+
+def test_raw_intervals_have_nominal_coverage_when_the_model_is_true(eeg):
+    rng = np.random.default_rng(0)
+    gain = mne.convert_forward_solution(eeg.fwd, force_fixed=True)["sol"]["data"]
+    cov = mne.make_ad_hoc_cov(eeg.info, std=1e-6)
+    model = mne_reml.make_inverse_model(
+        eeg.info, eeg.fwd, "identity", noise_cov=cov, loose=0, depth=None, calibration=None
+    )
+    labels = [
+        eeg.label(point, 20) for point in rng.uniform(-45, 45, (30, 3)) * (1, 1, 0) + (0, -15, 50)
+    ]
+    held = []
+    for seed in range(10):
+        truth = 1e-9 * red_noise(gain.shape[1], 200, seed)
+        data = gain @ truth + 1e-6 / 3 * red_noise(64, 200, 100 + seed)
+        stc = model.apply(mne.EvokedArray(data, eeg.info, nave=9))
+        true = mne.SourceEstimate(truth, stc.vertices, stc.tmin, stc.tstep, stc.subject)
+        courses = true.extract_label_time_course(labels, eeg.fwd["src"], mode="mean_flip")
+        for bounds, values in (
+            ([bound.data for bound in stc.credible_interval(0.8)], truth),
+            (
+                [b.data for b in stc.time_average(0.2, 0.295).credible_interval(0.8)],
+                truth[:, 40:60].mean(1)[:, None],
+            ),
+            (stc.label_time_course(labels).credible_interval(0.8), courses),
+        ):
+            held.append(np.mean((bounds[0] <= values) & (values <= bounds[1])))
+    assert_allclose(np.reshape(held, (-1, 3)).mean(axis=0), 0.8, atol=0.03)
