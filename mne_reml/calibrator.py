@@ -165,6 +165,6 @@ def _simulated_trial(
     case = population.draw(rng, quantile, n_baseline)
     data, baseline = case.data[:, n_baseline:], None
     if n_baseline:
-        baseline = workspace.with_covariance(Baseline(case.data[:, :n_baseline]), data)
+        baseline = workspace.with_covariance(Baseline(case.data[:, :n_baseline]))
     inference = infer(workspace.solver(priors, data, baseline), [Epoch.white(data)], rng)
     return score_inference(workspace, inference, case.truth, case.centres, rng)

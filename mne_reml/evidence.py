@@ -163,7 +163,7 @@ def _fit(parts: Sequence[tuple[Solver, np.ndarray]], level: float, seed: int) ->
         return _Fit(0.0, 0.0, 0.0, True)
     solution = solver.solve(samples, np.random.default_rng(seed), level, draw=False)
     fit = _score(solver, samples, solution, level, seed)
-    if solution.focal is not None:
+    if solution.focal is not None or not solution.reml.weights[len(solver.noise) :].any():
         return fit
     weights = {n: w / level if n in solver.noise else w for n, w in solution.weights.items()}
     return fit._replace(weights=weights)

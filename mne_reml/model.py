@@ -219,12 +219,6 @@ class InverseModel(Summarized):
         if not inference.converged:
             advice = " The chains disagree; try Focal(n_draws=4096)." if focal else ""
             logger.warning(f"The fit has not converged.{advice}")
-        power = np.mean(samples**2) / noise_level(recording.epochs)
-        if np.isinf(fit.lambda2) and power > 2 * (fit.baseline_power or np.inf):
-            logger.warning(
-                "The estimate is zero, although the window is much louder than the baseline: "
-                "noise explains it better than these priors do. Try others."
-            )
         return JointFit(
             workspace.space, workspace.sensors, recording, inference, predicted, fit, calibration
         )

@@ -27,7 +27,6 @@ from .adapters.sensors import Rank, has_sss
 from .adapters.window import ALL_FREQUENCIES, Band
 from .core.baseline import Baseline
 from .core.components import SourceCovariance
-from .core.inference import whitened_samples
 from .core.leadfield import SourceComponent
 from .core.limits import check_limit
 from .core.patches import Dictionary
@@ -177,17 +176,15 @@ class Workspace:
             read_trials(inst, self.sensors, tmin, tmax, band, not self.has_covariance)
         )
 
-    def with_covariance(self, baseline: Baseline, window: np.ndarray) -> Baseline:
-        """Let a baseline stand in for the covariance of samples (n_modes, N), if none is given."""
+    def with_covariance(self, baseline: Baseline) -> Baseline:
+        """Let a baseline stand in for the covariance, if none is given."""
         if self.has_covariance:
             return baseline
         shapes = noise_shapes(self.sensors, self.lead.spectrum, baseline.samples)
-        return baseline.with_covariance(window, shapes)
+        return baseline.with_covariance(shapes)
 
     def _completed(self, recording: Recording) -> Recording:
-        if recording.baseline is None or self.has_covariance:
-            return recording
-        baseline = self.with_covariance(recording.baseline, whitened_samples(recording.epochs))
+        baseline = recording.baseline and self.with_covariance(recording.baseline)
         return replace(recording, baseline=baseline)
 
     def _shelf(self, samples: np.ndarray | None) -> "_Shelf":

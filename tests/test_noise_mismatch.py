@@ -116,11 +116,10 @@ def test_the_baseline_anchors_the_noise_scale(small, respond):
     assert all(0.5 < fit.weights["noise eeg"] < 2 and fit.weights["identity"] for fit in fits)
 
 
-def test_a_loud_window_with_a_zero_estimate_is_reported(small, respond, caplog):
+def test_a_distributed_prior_never_claims_certain_silence(small, respond):
     model = mne_reml.make_inverse_model(
         small.info, small.fwd, "identity", noise_cov=small.noise_cov
     )
-    model.apply(respond(small, [])[0], weights={})
-    assert "estimate is zero" not in caplog.text
-    model.apply(respond(small)[0], weights={})
-    assert "estimate is zero" in caplog.text
+    for seed in range(10):
+        stc = model.apply(respond(small, [], seed=seed)[0])
+        assert (stc.variance > 0).all() and stc.fit.shares["identity"] < 0.3

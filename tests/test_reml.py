@@ -85,7 +85,7 @@ def test_an_anchor_counts_like_further_samples(low, high):
         return 100 * (ratio - np.log(ratio) - 1) - log_likelihood(data, components, np.exp(logs))
 
     fit = fit_reml(data, components, anchor=(np.eye(4)[0], low, high, 200))
-    best = optimize.minimize(cost, np.zeros(4), bounds=[(-15, 5)] * 4)
+    best = optimize.minimize(cost, np.zeros(4), bounds=[(-4, 5), *[(-12, 5)] * 3])
     assert fit.history[-1] == pytest.approx(-best.fun, abs=0.01)
 
 

@@ -66,9 +66,8 @@ def test_every_prior_gives_intervals_near_the_source(
     distributed = ["identity", "smoothness", Smoothness(distance="geodesic"), "prelocalization"]
     limit = 35
     if kind == "discrete":  # so coarse that MNE's minimum norm peaks further away
-        referenced = evoked.copy().set_eeg_reference(projection=True)
-        operator = mne.minimum_norm.make_inverse_operator(referenced.info, head.fwd, head.noise_cov)
-        theirs = mne.minimum_norm.apply_inverse(referenced, operator, method="MNE")
+        operator = mne.minimum_norm.make_inverse_operator(evoked.info, head.fwd, head.noise_cov)
+        theirs = mne.minimum_norm.apply_inverse(evoked, operator, method="MNE")
         limit = max(limit, peak_error(theirs, currents, head.fwd))
     for prior in [*distributed, "beamformer", Location(near), Focal(near), None]:
         stc = mne_reml.apply_inverse(

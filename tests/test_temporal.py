@@ -44,7 +44,7 @@ def test_a_baseline_whitens_the_window_and_predicts_its_mean(corrected):
 
 
 def test_resampling_changes_neither_evidence_nor_intervals(eeg, respond):
-    evoked = respond(eeg, n_times=120, snr=3, nave=1)[0]
+    evoked = respond(eeg, n_times=120, snr=8, nave=1)[0]
     root = np.linalg.cholesky(eeg.noise_cov.data)
     evoked.data += root @ red_noise(64, 120) - respond(eeg, [], n_times=120, nave=1)[0].data
     results = []

@@ -14,6 +14,8 @@ from .tally import Z_EDGES, Tally
 _LEVELS = np.linspace(0.05, 0.95, 19)
 # In log SNR. A simulation yields few regions, and their widths hardly depend on it.
 _INTERVAL_BANDWIDTH, _REGION_BANDWIDTH = 0.7, 2.0
+# A tail that rests on few values is as often too short as too long, and too short is worse.
+_SPARE_MISSES = 2.0
 _HIGH_SNR = 50.0
 _N_FOLDS = 5
 
@@ -45,16 +47,33 @@ def fit_maps(tallies: Sequence[Tally], pooled: bool = False) -> WidthMaps:
     if pooled:
         totals = [np.einsum("asb,asbz->asz", t.shares, t.intervals[1]) for t in tallies]
         histograms[:] = np.array(totals)[:, :, :, None]
-    by_snr = np.tensordot(
-        _snr_weights([t.snr for t in tallies], _INTERVAL_BANDWIDTH), histograms, 1
-    )
+    weights = _snr_weights([tally.snr for tally in tallies], _INTERVAL_BANDWIDTH)
+    by_snr = np.tensordot(weights, histograms, 1)
     steps = np.subtract.outer(*[np.arange(len(PROMINENCES))] * 2)
     # The heavy tail matters only to a stratum that hardly any simulation reached.
     borrowed = 0.1 ** np.abs(steps) @ by_snr
     regions = np.concatenate([tally.regions[:, 1] for tally in tallies])
     region_snrs = np.concatenate([tally.region_snrs for tally in tallies])
     region_weights = _snr_weights(region_snrs, _REGION_BANDWIDTH)
-    return WidthMaps(_invert(np.moveaxis(borrowed, 0, 2)), _invert(region_weights @ regions))
+    intervals = _invert(borrowed, _SPARE_MISSES * _share_of_one_value(histograms, weights, by_snr))
+    return WidthMaps(np.moveaxis(intervals, 0, 2), _invert(region_weights @ regions, np.zeros(1)))
+
+
+def _share_of_one_value(
+    histograms: np.ndarray, weights: np.ndarray, sums: np.ndarray
+) -> np.ndarray:
+    """Return one over the number of independent values that each stratum's tail rests on.
+
+    Values of one simulation tend to miss together, so it comes from how their coverage varies.
+    """
+    cumulative, totals = np.cumsum(histograms, axis=-1), np.maximum(sums.sum(axis=-1), 1e-150)
+    shares = []
+    for own, summed, total in zip(weights, sums, totals, strict=True):
+        at = np.argmax(np.cumsum(summed, axis=-1) >= 0.8 * total[..., None], axis=-1)
+        covered = np.take_along_axis(cumulative, at[None, ..., None], axis=-1)[..., 0]
+        spread = covered - cumulative[..., -1] * np.tensordot(own, covered, 1) / total
+        shares.append(np.tensordot(own**2, spread**2, 1) / total**2 / (0.8 * 0.2))
+    return np.array(shares)
 
 
 def _snr_weights(snrs: Sequence[float] | np.ndarray, bandwidth: float) -> np.ndarray:
@@ -63,18 +82,23 @@ def _snr_weights(snrs: Sequence[float] | np.ndarray, bandwidth: float) -> np.nda
     return np.exp(-0.5 * ((LOG_SNRS[:, None] - log_snrs) / bandwidth) ** 2)
 
 
-def _invert(histograms: np.ndarray) -> np.ndarray:
-    """Turn histograms (..., n_z) into the z that achieves each nominal level (..., n_levels)."""
+def _invert(histograms: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    """Turn histograms (..., n_z) into the z that achieves each nominal level (..., n_levels).
+
+    High levels are raised by up to the ``margins`` (...), and by at most half of what is left.
+    """
     from sklearn.isotonic import isotonic_regression
 
     levels = special.erf(NOMINAL_Z / np.sqrt(2))
     # The last bin is what no width reaches, such as a truth that no draw came near.
     flat = histograms.reshape(-1, len(Z_EDGES))
+    margins = np.broadcast_to(margins, histograms.shape[:-1]).reshape(-1, 1)
+    aims = levels + np.minimum(margins * levels**4, (1 - levels) / 2)
     widths = np.tile(NOMINAL_Z, (len(flat), 1))
     for row in np.flatnonzero(flat[:, :-1].any(axis=1)):
         achieved = np.r_[0, np.cumsum(flat[row, :-1])] / flat[row].sum()
         reached = np.flatnonzero(np.r_[True, np.diff(achieved) > 0])
-        widths[row] = np.interp(levels, achieved[reached], Z_EDGES[reached])
+        widths[row] = np.interp(aims[row], achieved[reached], Z_EDGES[reached])
     # One isotonic regression on the level serves all strata: offsets keep them apart.
     offsets = 2 * Z_EDGES[-1] * np.arange(len(flat))[:, None]
     widths = isotonic_regression((widths + offsets).ravel()).reshape(widths.shape) - offsets

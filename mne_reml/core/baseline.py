@@ -36,21 +36,26 @@ class Baseline:
         least = power if is_quiet else min(power, expected)
         return least / _DRIFT, power * _DRIFT, min(self.samples.size, _MAX_VALUES)
 
-    def with_covariance(self, window: np.ndarray, shapes: Sequence[Component]) -> "Baseline":
-        """Estimate the covariance as a sum of ``shapes``, the first of which has full rank.
-
-        A baseline is too short to show which directions are louder than that sum, but it can
-        measure given ones. So the window's samples (n_modes, N) supply the directions (as in
-        Lam 2016), and activity that was there all along is not taken for a source.
-        """
-        size, floor = len(window), np.zeros(len(shapes))
+    def with_covariance(self, shapes: Sequence[Component]) -> "Baseline":
+        """Estimate the covariance as a sum of ``shapes``, the first of which has full rank."""
+        floor = np.zeros(len(shapes))
         floor[0] = 1e-4 * np.mean(self.samples**2)
         weights = fit_reml(self.samples, shapes, floor=floor, tol=0.5).weights
-        root = np.linalg.cholesky(ComponentStack(shapes, size).combine(weights))
+        return Baseline(self.samples, ComponentStack(shapes, len(self.samples)).combine(weights))
+
+    def guarded(self, window: np.ndarray) -> "Baseline":
+        """Raise the covariance where need be, so that ongoing activity is not taken for a patch.
+
+        A baseline is too short to show which directions are louder than a smooth model has them,
+        but it can measure given ones. The window's samples (n_modes, N) supply those. The result
+        knows too much of the window to be weighed against a distributed prior alone.
+        """
+        assert self.covariance is not None
+        root = np.linalg.cholesky(self.covariance)
         noise, data = (solve_triangular(root, x, lower=True) for x in (self.samples, window))
         directions = np.linalg.svd(compress(data), full_matrices=False)[0]
         variances = np.maximum(np.mean((directions.T @ noise) ** 2, axis=1), 1)
         # Two standard errors more: a direction that was quiet by chance would become a source.
         excess = variances * (1 + 2 * np.sqrt(2 / noise.shape[1])) - 1
         louder = root @ directions * np.sqrt(excess)
-        return Baseline(self.samples, root @ root.T + louder @ louder.T)
+        return Baseline(self.samples, self.covariance + louder @ louder.T)

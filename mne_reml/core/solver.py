@@ -116,9 +116,9 @@ class Solver:
                 return solution
             search = self._search(samples, solution.whitener, rng)
         elif self.dictionary is None:
-            return self._solution(self._fit_weights(samples, noise_level))
+            return self._never_silent(self._solution(self._fit_weights(samples, noise_level)))
         else:
-            solution, search = self._alternate(samples, rng, noise_level)
+            solution, search = self._guarded(samples)._alternate(samples, rng, noise_level)
         problem, modes, found = search
         modes = replace(modes, noise=modes.noise * problem.discount_misfit(found))
         draws = problem.sample(found, rng) if draw else None
@@ -165,19 +165,48 @@ class Solver:
     ) -> tuple[float, float, float]:
         """Return a focal fit's log evidence on all samples, its error, and the log-likelihood."""
         assert self.dictionary is not None and solution.focal is not None
-        weights = np.array(list(solution.weights.values()))
+        reml, count = solution.reml, len(solution.weights)
+        if self.baseline is not None and self.baseline.covariance is not None:
+            # Under the noise model that other priors get, which is not the guarded one.
+            extra = self._patch_components(solution.focal.found, samples)[0]
+            reml = self._fit_weights(samples, noise_level, extra)
+        weights = reml.weights[:count]
         without = self._held(samples, noise_level, weights)
         n_modes = self.dictionary.fields.shape[2]
-        whitener = solution.whitener[:n_modes]
+        whitener = self._solution(reml).whitener[:n_modes]
         white = compress(whitener @ samples)
         problem = FocalProblem(
             self.dictionary, self.settings, whitener[:, :n_modes], white, samples.shape[1]
         )
         gain, error = problem.log_evidence(problem.search(rng, solution.focal.found), rng)
         # The curvature that sets the weights' cost is the one with the patches in place.
-        count = len(weights)
-        cost = cost_of_weights(weights, solution.reml.information[:count, :count])
+        cost = cost_of_weights(weights, reml.information[:count, :count])
         return without.history[0] - cost + gain, error, without.log_likelihood + gain
+
+    def _never_silent(self, solution: Solution) -> Solution:
+        """Give priors that all fitted zero the weights that the data cannot rule out.
+
+        Zero would claim to know that there is no current at all.
+        """
+        if solution.active or not self.sources:
+            return solution
+        weights = solution.reml.weights.copy()
+        weights[len(self.noise) :] = [solution.errors[name] for name in self.sources]
+        weights[len(self.noise) :] /= len(self.sources)
+        return replace(
+            self._solution(replace(solution.reml, weights=weights)),
+            reml=solution.reml,
+            errors=solution.errors,
+        )
+
+    def _guarded(self, samples: np.ndarray) -> "Solver":
+        """Return the model to seek patches in; another only if a baseline is the covariance."""
+        if self.baseline is None or self.baseline.covariance is None:
+            return self
+        plain, guarded = self.baseline.covariance, self.baseline.guarded(samples)
+        assert guarded.covariance is not None
+        noise = {name: guarded.covariance if q is plain else q for name, q in self.noise.items()}
+        return replace(self, noise=noise, baseline=guarded)
 
     def _alternate(
         self, samples: np.ndarray, rng: np.random.Generator, noise_level: float

@@ -12,7 +12,7 @@ from .currents import Patch, PatchSampler, draw_distributed, draw_waveform
 from .fields import FieldInterpolator, ForwardError, Misplacement
 
 N_SOURCES = (1, 4)
-RADII = (0.002, 0.02)  # m; log-uniform
+RADII = (0.002, 0.016)  # m; log-uniform
 SNRS = (12.0, 400.0)  # of the strongest source over all samples; log-uniform
 _WEAKEST = 0.2  # amplitude at the sensors, beside the strongest
 _SYNCHRONOUS = 0.25  # share of cases whose sources have nearly one waveform
