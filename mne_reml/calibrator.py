@@ -150,8 +150,7 @@ def score_inference(
     rng: np.random.Generator,
 ) -> Tally:
     """Tally one fit against true outputs (n_outputs, n_times) and centres (locations)."""
-    parcels = workspace.space.parcels(workspace.lead.vector)
-    return tally(inference, truth, centres, parcels, workspace.lead.positions, rng)
+    return tally(inference, truth, centres, workspace.parcels, workspace.lead.positions, rng)
 
 
 def _simulated_trial(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Generic, TypeVar
 
 import mne
@@ -31,6 +31,7 @@ from .core.leadfield import SourceComponent
 from .core.limits import check_limit
 from .core.patches import Dictionary
 from .core.solver import Solver
+from .core.widths import Parcels
 from .priors import Context, Focal, Prior
 from .priors.resolve import hint_maps, prior_covariances, prior_support, unique_name
 
@@ -93,6 +94,12 @@ class Workspace:
         self._lasting = _Shelf(self.context)
         self._recent: list[_Shelf] = []
         self._dictionaries: dict[Focal, tuple[Dictionary, list[str]]] = {}
+
+    @cached_property
+    def parcels(self) -> Parcels:
+        """The stand-ins for labels on which calibration measures coverage."""
+        normals = None if self.lead.vector else self.space.normals
+        return Parcels.build(self.lead.positions, normals, self.anatomy.graph)
 
     def prepare(self, priors: Sequence[Prior | Focal]) -> None:
         """Build what does not depend on the data, so that a faulty prior fails early."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse, special
+from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
 from .geometry import spread_out
@@ -52,13 +53,25 @@ class Parcels:
     rows: list[sparse.csr_array]
 
     @classmethod
-    def build(cls, positions: np.ndarray, normals: np.ndarray | None) -> "Parcels":
-        """Cut locations (n, 3) into compact parcels; without normals, the output is vectors."""
+    def build(
+        cls,
+        positions: np.ndarray,
+        normals: np.ndarray | None,
+        graph: sparse.csr_array | None = None,
+    ) -> "Parcels":
+        """Cut locations (n, 3) into compact parcels; without normals, the output is vectors.
+
+        With a ``graph`` of the locations they follow the cortex, as an atlas's do.
+        """
         n_locations, rows = len(positions), []
         seeds = spread_out(positions, min(PARCEL_COUNTS[0], max(1, n_locations // 2)))[0]
         for scale, count in enumerate(PARCEL_COUNTS):
             count = min(count, max(1, len(seeds) >> scale))
-            parcel = np.unique(KDTree(positions[seeds[:count]]).query(positions)[1], False, True)[1]
+            owner = seeds[KDTree(positions[seeds[:count]]).query(positions)[1]]
+            if graph is not None:
+                along = dijkstra(graph, True, seeds[:count], True, min_only=True)[2]
+                owner = np.where(along < 0, owner, along)
+            parcel = np.unique(owner, return_inverse=True)[1]
             weights = 1 / np.bincount(parcel)[parcel]
             if normals is not None:
                 scatter = np.zeros((parcel.max() + 1, 3, 3))
