@@ -24,7 +24,7 @@ from .workspace import Workspace
 
 # A simulation of distributed activity has thousands of active sources to score, not a few.
 N_SIMULATIONS = {"focal": 120, "both": 80, "distributed": 40}
-_MINOR_SHARE = 0.15  # of the signal's power; less does not make a kind of activity present
+_MINOR_SHARE = 0.15  # of the signal's power; less does not make patches part of the activity
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Calibrator:
         share = background / max(background + solution.patch_power, 1e-300)
         kind = (
             "focal"
-            if share < _MINOR_SHARE
+            if not solution.active
             else "distributed"
             if share > 1 - _MINOR_SHARE
             else "both"

@@ -62,6 +62,9 @@ class WindowNoise:
         # Without a baseline, the modes that sources hardly reach show the noise.
         noise = data[:, :_SPECTRUM_MODES, quiet] if quiet else data[:, n_modes // 2 :]
         spectrum = Spectrum.estimate(noise.reshape(-1, noise.shape[2]), not corrected.any())
+        if quiet and noise.any():  # a baseline cannot show what is slower than itself
+            weak = data[:, 3 * n_modes // 4 :].reshape(-1, n_times)
+            spectrum = spectrum.extended(Spectrum.estimate(weak, False), 2 / noise.shape[2])
 
         def noise_of(part: slice) -> TemporalNoise:
             shifted = slice(part.start + before, part.stop + before)

@@ -1,5 +1,6 @@
 """Inference under the focal prior: a search, several chains, and the evidence."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from .patches import Dictionary
 # deviations: anything fainter could be neither found nor ruled out.
 ENERGIES = 25.0 * 2.0 ** np.arange(20)
 _ODDS_OF_ONE_MORE = 0.5
+_LEEWAY = 5.0  # nats; about 150 places, extents and levels fit a patch equally well
 _STUCK = 10.0  # nats below the best chain
 
 
@@ -132,11 +134,25 @@ class FocalProblem:
         A column can be loud without any source in it, if the noise is not quite white. Some
         candidate will then match a little of it, and must be judged against the rest.
         """
+        variances = np.maximum(self._misfit(found) / self.likelihood.data.shape[1], 1.0)
+        self.discount(variances)
+        return variances
+
+    def discount(self, variances: np.ndarray) -> None:
+        """Multiply the noise of each column by ``variances`` (n_columns,)."""
         model = self.likelihood
-        variances = np.maximum(self._misfit(found) / model.data.shape[1], 1.0)
         model.data[:] /= np.sqrt(variances)[:, None]
         model.products[1 : model.entries[-1] + 1, :, -len(variances) :] /= np.sqrt(variances)
-        return variances
+
+    def log_support(self, found: np.ndarray) -> float:
+        """Approximate the log Bayes factor against no patch from one good configuration."""
+        score = sampler.log_bayes_factor(self.likelihood, found, len(found))
+        orders = math.lgamma(len(found) + 1)
+        return (
+            float(self._log_posterior(found[None], np.array([score]))[0])
+            + orders
+            + _LEEWAY * len(found)
+        )
 
     def sample(self, found: np.ndarray, rng: np.random.Generator) -> Draws:
         """Run one chain from the patches of a search, and anneal the others from nothing."""

@@ -60,6 +60,20 @@ class TemporalModes:
         return white @ self.courses.T / np.sqrt(self.noise)
 
 
+def score_spread(data: np.ndarray, shape: np.ndarray) -> tuple[float, np.ndarray]:
+    """Weigh activity of covariance ``shape`` (m, m) in the reduced data (K, m).
+
+    Each mode has a variance of its own. Returns the log Bayes factor against noise alone, and
+    each mode's variance (K,) along a typical direction of that activity.
+    """
+    values, vectors = np.linalg.eigh(shape)
+    shares = np.maximum(values, 0) / values.sum()
+    gains = np.geomspace(1, 1e7, 48)[:, None] * shares
+    scores = ((data @ vectors) ** 2 @ (gains / (1 + gains)).T - np.log1p(gains).sum(axis=1)) / 2
+    log_factors = np.logaddexp.reduce(scores, axis=1) - np.log(len(gains))
+    return float(log_factors.sum()), 1 + gains[scores.argmax(axis=1)] @ shares
+
+
 def _singular(white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the squared singular values, largest first, and the leading right vectors."""
     if white.shape[1] <= len(white):

@@ -202,6 +202,7 @@ class Posterior:
         share, data = self.background.share, line.data - self.patch_field(line.data)
         excess = np.sum(data * (share @ data), axis=0) - share.trace() * variances
         in_space = max(np.sum(share**2), 1e-12)
+        brief = _brief_excess(excess, in_space, variances, lags)
         excess, expected = ndimage.uniform_filter1d([excess, in_space * variances], width, axis=1)
         change = excess / np.maximum(expected, 1e-6 * expected.max())
         in_time = max(width / (2 * np.sum((lags[:width] / lags[0]) ** 2) - 1), 1.0)
@@ -209,7 +210,8 @@ class Posterior:
         # Shrink the whole curve by what chance, with two standard errors to spare, would give.
         doubt = chance * (1 + 2 * np.sqrt(2 * width / self.n_times))
         trust = 1 - doubt / max(np.mean(change**2), doubt)
-        return np.maximum(1 + np.sqrt(trust) * change, min(np.sqrt(chance), 1.0))
+        smooth = np.maximum(1 + np.sqrt(trust) * change, min(np.sqrt(chance), 1.0))
+        return np.maximum(smooth, brief)
 
     def summed(self, weights: np.ndarray) -> "Posterior":
         """Return the posterior of a weighted sum over time."""
@@ -235,6 +237,16 @@ class Posterior:
             parts[0].timeline.pattern_noise,
         )
         return replace(parts[0], timeline=timeline)
+
+
+def _brief_excess(
+    excess: np.ndarray, in_space: float, variances: np.ndarray, lags: np.ndarray
+) -> np.ndarray:
+    """Return the envelope over three independent samples, where it is clearly above one."""
+    width = int(3 * (2 * np.sum((lags / lags[0]) ** 2) - 1)) | 1
+    excess, expected = ndimage.uniform_filter1d([excess, in_space * variances], width, axis=1)
+    change = excess / np.maximum(expected, 1e-6 * expected.max())
+    return np.where(change > 4 * np.sqrt(2 / (3 * in_space)), 1 + change, 0.0)
 
 
 def _mapped(rows: Rows, matrix: np.ndarray | sparse.sparray) -> Any:

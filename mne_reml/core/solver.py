@@ -12,11 +12,13 @@ from .baseline import Baseline
 from .components import Component, ComponentStack, LowRank
 from .focal import Draws, FocalProblem, FocalSettings
 from .leadfield import LeadField, SourceComponent
-from .modes import TemporalModes
+from .modes import TemporalModes, score_spread
 from .patches import Dictionary
 from .reml import Anchor, ReMLFit, compress, cost_of_weights, fit_reml
 
 _MAX_ROUNDS = 4
+_MANY_PATCHES = 3
+_CLEARLY = 5.0  # nats
 # Beside patches, a distributed component counts as activity only if it stands this many
 # standard errors above zero, and above this share of the patches' power.
 _BACKGROUND_Z = 4.0
@@ -119,6 +121,8 @@ class Solver:
             return self._never_silent(self._solution(self._fit_weights(samples, noise_level)))
         else:
             solution, search = self._guarded(samples)._alternate(samples, rng, noise_level)
+            if self._is_spread(solution, search):
+                solution, search = self._over_background(samples, rng, noise_level)
         problem, modes, found = search
         modes = replace(modes, noise=modes.noise * problem.discount_misfit(found))
         draws = problem.sample(found, rng) if draw else None
@@ -245,6 +249,37 @@ class Solver:
         }
         return replace(solution, active=active, patch_power=float(power)), focal
 
+    def _is_spread(self, solution: Solution, search: _Search) -> bool:
+        """Tell whether a background with the patches' time courses would explain them better.
+
+        The fitted background is stationary, so many patches can win merely by being brief.
+        """
+        if len(search.found) < _MANY_PATCHES or not self.sources:
+            return False
+        spread = self._spread(solution, search.problem)[0]
+        return spread > search.problem.log_support(search.found) + _CLEARLY
+
+    def _over_background(
+        self, samples: np.ndarray, rng: np.random.Generator, noise_level: float
+    ) -> tuple[Solution, _Search]:
+        """Fit the background first, and keep only patches that stand out of it at its loudest."""
+        solution = self._never_silent(self._solution(self._fit_weights(samples, noise_level)))
+        problem, modes = self._problem(samples, solution.whitener)
+        variances = self._spread(solution, problem)[1]
+        problem.discount(variances)
+        modes = replace(modes, noise=modes.noise * variances)
+        return solution, _Search(problem, modes, problem.search(rng))
+
+    def _spread(self, solution: Solution, problem: FocalProblem) -> tuple[float, np.ndarray]:
+        """Return :func:`score_spread` for the distributed prior that does best."""
+        data = problem.likelihood.data.astype(float)
+        whitener = solution.whitener[: data.shape[1]]
+        shapes = [
+            whitener * q @ whitener.T if q.ndim == 1 else whitener @ q @ whitener.T
+            for q in (np.asarray(source.sensor) for source in self.sources.values())
+        ]
+        return max((score_spread(data, shape) for shape in shapes), key=lambda pair: pair[0])
+
     def _rounded(self, reml: ReMLFit) -> ReMLFit:
         """Put the model's weights on a grid that is relative to their sum, and so has no unit."""
         powers = np.array(
@@ -263,6 +298,12 @@ class Solver:
         rng: np.random.Generator,
         start: np.ndarray | None = None,
     ) -> _Search:
+        problem, modes = self._problem(samples, whitener)
+        return _Search(problem, modes, problem.search(rng, start))
+
+    def _problem(
+        self, samples: np.ndarray, whitener: np.ndarray | float
+    ) -> tuple[FocalProblem, TemporalModes]:
         assert self.dictionary is not None
         n_modes = self.dictionary.fields.shape[2]
         if isinstance(whitener, np.ndarray):
@@ -271,8 +312,7 @@ class Solver:
             white = whitener * samples[:n_modes]
         modes = TemporalModes.select(white)
         reduced = np.round(modes.reduce(white) / _DATA_STEP) * _DATA_STEP
-        problem = FocalProblem(self.dictionary, self.settings, whitener, reduced)
-        return _Search(problem, modes, problem.search(rng, start))
+        return FocalProblem(self.dictionary, self.settings, whitener, reduced), modes
 
     def _patch_components(
         self, patches: np.ndarray, samples: np.ndarray

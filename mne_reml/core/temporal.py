@@ -127,6 +127,19 @@ class Spectrum:
         pooled = np.maximum(pooled, 1e-12 * pooled.max())
         return cls(np.arange(first, n_times) / n_times, pooled)
 
+    def extended(self, longer: "Spectrum", below: float) -> "Spectrum":
+        """Take the rise below a frequency from the spectrum of a longer stretch."""
+        slow, fast = longer.frequencies[longer.frequencies < below], self.frequencies >= below
+        if not fast.any():
+            return self
+        shared = np.linspace(below, 3 * below, 9)
+        rise = longer._at(slow) * np.median(self._at(shared) / longer._at(shared))
+        # A strong response leaks into any mode, so the baseline's own slope is the limit.
+        slope = np.clip(np.log(self._at(shared[0]) / self._at(shared[-1])) / np.log(3), 0, 2)
+        rise = np.minimum(rise, self._at(shared[0]) * (below / np.maximum(slow, 1e-9)) ** slope)
+        power = np.r_[np.maximum(rise, self._at(slow)), self.power[fast]]
+        return Spectrum(np.r_[slow, self.frequencies[fast]], power)
+
     def noise(self, n_times: int, window: slice, corrected: np.ndarray) -> TemporalNoise:
         """Describe a window of an epoch whose ``corrected`` samples (a mask) average zero."""
         fine = self._at(np.arange(4 * n_times + 1) / (4 * n_times))

@@ -90,7 +90,7 @@ class Population:
         if self.kind != "distributed":
             field, truth, centres = self._focal(snr, error, rng)
         if self.kind != "focal":
-            share = rng.uniform(0.15, 0.85)
+            share = rng.uniform(0.05, 0.85)
             energy = snr**2 * share / (1 - share) if self.kind == "both" else (3 * snr) ** 2
             spread, outputs = self._distributed(error, rng)
             envelope = 1 + (rng.random() < _MODULATED) * 3 * draw_waveform(self.n_times, rng) ** 2
