@@ -13,8 +13,8 @@ from .calibration.tally import Tally, tally
 from .core.baseline import Baseline
 from .core.components import ComponentStack
 from .core.inference import Epoch, Inference, infer
-from .core.solver import Solution
 from .core.temporal import MIN_BASELINE
+from .core.weights import Solution
 from .parallel import one_thread
 from .priors import Focal, Identity, Prior
 from .priors.resolve import NAMED

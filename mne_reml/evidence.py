@@ -9,7 +9,8 @@ from scipy.ndimage import binary_dilation
 
 from .core.baseline import Baseline
 from .core.crossfit import fit_folds
-from .core.solver import Solution, Solver
+from .core.solver import Solver
+from .core.weights import Solution
 from .parallel import one_thread, run_all
 from .priors import Focal, Prior
 from .workspace import Workspace

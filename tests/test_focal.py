@@ -53,6 +53,18 @@ def test_distributed_activity_goes_to_the_background(eeg, respond):
     assert stc.fit.shares["identity"] > 0.7 and not likely(stc)
 
 
+@pytest.mark.parametrize("n_patterns", [1, 5])
+def test_a_brief_distributed_response_is_not_cut_into_patches(eeg, respond, n_patterns):
+    gain = mne.convert_forward_solution(eeg.fwd, force_fixed=True)["sol"]["data"]
+    model = make(eeg)
+    for seed in range(3):
+        evoked, rng = respond(eeg, [], seed=seed)[0], np.random.default_rng(seed)
+        courses = np.exp(-0.5 * ((np.arange(60) - 35 - 3 * np.c_[:n_patterns]) / 2) ** 2)
+        evoked.data += gain @ (4e-9 * rng.standard_normal((gain.shape[1], n_patterns))) @ courses
+        stc = model.apply(evoked)
+        assert stc.fit.shares["identity"] > 0.5 and not likely(stc)
+
+
 @pytest.mark.parametrize("spacing", ["ico3", 15.0])
 def test_a_very_strong_source_with_a_wrong_forward_stays_whole(make_head, spacing):
     head = make_head("biosemi64", spacing)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import fft, linalg, signal
 
 import mne_reml
+from mne_reml.core.envelope import power_envelope
 from mne_reml.core.modes import TemporalModes
 from mne_reml.core.temporal import Spectrum, TemporalCovariance
 
@@ -98,3 +99,25 @@ def test_raw_intervals_have_nominal_coverage_when_the_model_is_true(eeg):
         ):
             held.append(np.mean((bounds[0] <= values) & (values <= bounds[1])))
     assert_allclose(np.reshape(held, (-1, 3)).mean(axis=0), 0.8, atol=0.03)
+
+
+def test_drifts_slower_than_the_baseline_are_not_sources(eeg):
+    model = mne_reml.make_inverse_model(eeg.info, eeg.fwd, noise_cov=eeg.noise_cov)
+    root, rng, alarms = np.linalg.cholesky(eeg.noise_cov.data), np.random.default_rng(0), 0
+    for _ in range(10):
+        drifts = signal.lfilter([1], [1, -0.995], rng.standard_normal((64, 1200)))[:, -200:]
+        evoked = mne.EvokedArray(root @ drifts / 10, eeg.info, tmin=-0.1, baseline=(None, 0))
+        regions = model.apply(evoked).credible_regions(calibrated=False)
+        alarms += sum(region.probability > 0.9 for region in regions)
+    assert alarms <= 2
+
+
+def test_the_envelope_follows_a_burst_and_ignores_chance():
+    rng, white = np.random.default_rng(0), TemporalCovariance(np.eye(1, 200)[0], np.zeros(200))
+    share = np.diag(np.linspace(0.9, 0.1, 40))
+    for height in (1.0, 20.0):
+        power = np.where(np.abs(np.arange(200) - 100) < 5, height, 1.0)
+        variances = 1 + share.diagonal()[:, None] * (power - 1)
+        envelope = power_envelope(np.sqrt(variances) * rng.standard_normal((40, 200)), share, white)
+        assert envelope[97:104].mean() == pytest.approx(height, rel=0.25)
+        assert np.median(envelope) == pytest.approx(1, rel=0.15)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .posterior import Posterior, Timeline
-from .solver import Solution, Solver
+from .solver import Solver
 from .sources import Source, chains_agree, group_patches
 from .temporal import TemporalCovariance, TemporalNoise
+from .weights import Solution
 
 
 @dataclass(frozen=True)

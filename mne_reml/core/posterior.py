@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-from scipy import ndimage, sparse
+from scipy import sparse
 from scipy.linalg import blas
 
 from .components import ComponentStack, SourceCovariance
+from .envelope import power_envelope
 from .marginals import Marginals
 from .mixture import PatchMixture
-from .solver import Solution, Solver
+from .solver import Solver
 from .temporal import TemporalCovariance
+from .weights import Solution
 
 Rows: TypeAlias = sparse.csr_array | None  # a linear map of the outputs; None keeps them all
 Times: TypeAlias = slice | np.ndarray
@@ -189,29 +191,12 @@ class Posterior:
         return Marginals(mean, variance, touched, share, hit_mean, hit_variance, missed_mean)
 
     def envelope(self) -> np.ndarray:
-        """Return the background's power over what its prior expects, shape (n_times,).
-
-        The prior is constant in time and responses are not. What the sensors miss of the
-        activity grows and fades with what they see.
-        """
-        line, width = self.timeline, (self.n_times // 8) | 1
-        variances, lags = line.covariance.variances(), line.covariance.lags
-        if self.background is None or not variances.any():
+        """Return the background's power over what its prior expects, shape (n_times,)."""
+        line = self.timeline
+        if self.background is None or not line.covariance.variances().any():
             return np.ones(self.n_times)
-        # One scoring step for a factor on the prior variance, from the samples around each time.
-        share, data = self.background.share, line.data - self.patch_field(line.data)
-        excess = np.sum(data * (share @ data), axis=0) - share.trace() * variances
-        in_space = max(np.sum(share**2), 1e-12)
-        brief = _brief_excess(excess, in_space, variances, lags)
-        excess, expected = ndimage.uniform_filter1d([excess, in_space * variances], width, axis=1)
-        change = excess / np.maximum(expected, 1e-6 * expected.max())
-        in_time = max(width / (2 * np.sum((lags[:width] / lags[0]) ** 2) - 1), 1.0)
-        chance = 2 / (in_space * in_time)
-        # Shrink the whole curve by what chance, with two standard errors to spare, would give.
-        doubt = chance * (1 + 2 * np.sqrt(2 * width / self.n_times))
-        trust = 1 - doubt / max(np.mean(change**2), doubt)
-        smooth = np.maximum(1 + np.sqrt(trust) * change, min(np.sqrt(chance), 1.0))
-        return np.maximum(smooth, brief)
+        residual = line.data - self.patch_field(line.data)
+        return power_envelope(residual, self.background.share, line.covariance)
 
     def summed(self, weights: np.ndarray) -> "Posterior":
         """Return the posterior of a weighted sum over time."""
@@ -237,16 +222,6 @@ class Posterior:
             parts[0].timeline.pattern_noise,
         )
         return replace(parts[0], timeline=timeline)
-
-
-def _brief_excess(
-    excess: np.ndarray, in_space: float, variances: np.ndarray, lags: np.ndarray
-) -> np.ndarray:
-    """Return the envelope over three independent samples, where it is clearly above one."""
-    width = int(3 * (2 * np.sum((lags / lags[0]) ** 2) - 1)) | 1
-    excess, expected = ndimage.uniform_filter1d([excess, in_space * variances], width, axis=1)
-    change = excess / np.maximum(expected, 1e-6 * expected.max())
-    return np.where(change > 4 * np.sqrt(2 / (3 * in_space)), 1 + change, 0.0)
 
 
 def _mapped(rows: Rows, matrix: np.ndarray | sparse.sparray) -> Any:

@@ -1,20 +1,17 @@
-"""Fit the weights and the patches to whitened samples."""
+"""Find patches in whitened samples, and fit the weights around them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
-from .baseline import Baseline
-from .components import Component, ComponentStack, LowRank
-from .focal import Draws, FocalProblem, FocalSettings
-from .leadfield import LeadField, SourceComponent
+from .components import LowRank
+from .focal import FocalProblem, FocalSettings
 from .modes import TemporalModes, score_spread
 from .patches import Dictionary
-from .reml import Anchor, ReMLFit, compress, cost_of_weights, fit_reml
+from .reml import ReMLFit, compress, cost_of_weights
+from .weights import FocalFit, SensorModel, Solution, rough_noise_level, triangular_whitener
 
 _MAX_ROUNDS = 4
 _MANY_PATCHES = 3
@@ -29,7 +26,6 @@ _MISSED_NOISE = 0.3
 # The last bits of the data, which saving changes, would tip one of a chain's 100,000 decisions.
 # So it sees data (in noise SDs) and log weights on grids far finer than their own error.
 _DATA_STEP, _WEIGHT_STEP = 1 / 16, 1 / 256
-_NOISE_FLOOR = 1e-8  # of the data's power, so that noiseless simulations stay solvable
 
 
 class _Search(NamedTuple):
@@ -38,66 +34,12 @@ class _Search(NamedTuple):
     found: np.ndarray
 
 
-@dataclass(frozen=True)
-class FocalFit:
-    """The patches (k, 2) that the search found, and the draws that started from them."""
-
-    modes: TemporalModes
-    found: np.ndarray
-    draws: Draws | None
-
-
-@dataclass(frozen=True)
-class Solution:
-    """The fitted covariance of everything but the patches, and the patches.
-
-    Attributes
-    ----------
-    weights, errors : dict
-        The weight of each noise and source component, and its standard error.
-    active : dict
-        The source components that count as activity. Others with a weight are model error.
-    whitener : ndarray, shape (n, n)
-        Upper triangular, so that the leading modes whiten fields that live in them.
-    patch_power : float
-        The patches' variance, summed over the sensor modes.
-    """
-
-    weights: dict[str, float]
-    errors: dict[str, float]
-    active: dict[str, SourceComponent]
-    whitener: np.ndarray
-    reml: ReMLFit
-    patch_power: float = 0.0
-    focal: FocalFit | None = None
-
-    @property
-    def background_power(self) -> float:
-        """The distributed activity's variance, summed over the sensor modes."""
-        return sum(self.weights[name] * source.power for name, source in self.active.items())
-
-
 @dataclass(frozen=True, eq=False)
-class Solver:
-    """A model of the sensor covariance, with or without patches.
+class Solver(SensorModel):
+    """A model of the sensor covariance, with patches if it has a ``dictionary``."""
 
-    ``scales`` names the noise components that sum to the identity: the given covariance,
-    which rests on ``n_independent`` samples.
-    """
-
-    lead: LeadField
-    noise: Mapping[str, Component]
-    scales: tuple[str, ...]
-    sources: Mapping[str, SourceComponent]
-    baseline: Baseline | None = None
-    n_independent: float = np.inf
     dictionary: Dictionary | None = None
     settings: FocalSettings = field(default_factory=FocalSettings)
-
-    @property
-    def components(self) -> dict[str, Component]:
-        """Every sensor covariance component by name, noise first."""
-        return {**self.noise, **{name: source.sensor for name, source in self.sources.items()}}
 
     def solve(
         self,
@@ -118,7 +60,7 @@ class Solver:
                 return solution
             search = self._search(samples, solution.whitener, rng)
         elif self.dictionary is None:
-            return self._never_silent(self._solution(self._fit_weights(samples, noise_level)))
+            return self._fit_alone(samples, noise_level)
         else:
             solution, search = self._guarded(samples)._alternate(samples, rng, noise_level)
             if self._is_spread(solution, search):
@@ -127,42 +69,6 @@ class Solver:
         modes = replace(modes, noise=modes.noise * problem.discount_misfit(found))
         draws = problem.sample(found, rng) if draw else None
         return replace(solution, focal=FocalFit(modes, found, draws))
-
-    def constraints(
-        self, samples: np.ndarray, noise_level: float, count: int
-    ) -> tuple[np.ndarray, Anchor | None]:
-        """Return floors and the baseline's hold on the noise, for the first ``count`` weights."""
-        floor, loadings = np.zeros(count), np.zeros(count)
-        floor[: len(self.scales)] = _NOISE_FLOOR * np.mean(samples**2)
-        if self.baseline is None:
-            return floor, None
-        loadings[: len(self.noise)] = self._noise_variances
-        return floor, Anchor(loadings, *self.baseline.noise_range(samples, noise_level))
-
-    @cached_property
-    def _noise_variances(self) -> np.ndarray:
-        """The mean variance that a unit weight of each noise component gives."""
-        size = self.lead.gain.shape[2]
-        return ComponentStack(list(self.noise.values()), size).traces(np.eye(size)) / size
-
-    def _held(self, samples: np.ndarray, noise_level: float, weights: np.ndarray) -> ReMLFit:
-        anchor = self.constraints(samples, noise_level, len(weights))[1]
-        components = list(self.components.values())
-        fit = fit_reml(samples, components, start=weights, anchor=anchor, max_iter=0)
-        return replace(fit, converged=True)
-
-    def _fit_weights(
-        self,
-        samples: np.ndarray,
-        noise_level: float,
-        extra: Sequence[Component] = (),
-        start: np.ndarray | None = None,
-        tol: float = 1e-3,
-    ) -> ReMLFit:
-        """Run ReML on the model's components followed by ``extra`` ones."""
-        components = [*self.components.values(), *extra]
-        floor, anchor = self.constraints(samples, noise_level, len(components))
-        return fit_reml(samples, components, floor=floor, anchor=anchor, start=start, tol=tol)
 
     def focal_evidence(
         self, samples: np.ndarray, solution: Solution, noise_level: float, rng: np.random.Generator
@@ -187,22 +93,6 @@ class Solver:
         cost = cost_of_weights(weights, reml.information[:count, :count])
         return without.history[0] - cost + gain, error, without.log_likelihood + gain
 
-    def _never_silent(self, solution: Solution) -> Solution:
-        """Give priors that all fitted zero the weights that the data cannot rule out.
-
-        Zero would claim to know that there is no current at all.
-        """
-        if solution.active or not self.sources:
-            return solution
-        weights = solution.reml.weights.copy()
-        weights[len(self.noise) :] = [solution.errors[name] for name in self.sources]
-        weights[len(self.noise) :] /= len(self.sources)
-        return replace(
-            self._solution(replace(solution.reml, weights=weights)),
-            reml=solution.reml,
-            errors=solution.errors,
-        )
-
     def _guarded(self, samples: np.ndarray) -> "Solver":
         """Return the model to seek patches in; another only if a baseline is the covariance."""
         if self.baseline is None or self.baseline.covariance is None:
@@ -224,7 +114,7 @@ class Solver:
             focal = self._search(samples, level**-0.5, rng)
             start = np.array([level * (name in self.scales) for name in self.components])
         else:
-            focal = self._search(samples, _whitener(self.baseline.covariance), rng)
+            focal = self._search(samples, triangular_whitener(self.baseline.covariance), rng)
             start = np.array(
                 [float(q is self.baseline.covariance) for q in self.components.values()]
             )
@@ -263,7 +153,7 @@ class Solver:
         self, samples: np.ndarray, rng: np.random.Generator, noise_level: float
     ) -> tuple[Solution, _Search]:
         """Fit the background first, and keep only patches that stand out of it at its loudest."""
-        solution = self._never_silent(self._solution(self._fit_weights(samples, noise_level)))
+        solution = self._fit_alone(samples, noise_level)
         problem, modes = self._problem(samples, solution.whitener)
         variances = self._spread(solution, problem)[1]
         problem.discount(variances)
@@ -279,17 +169,6 @@ class Solver:
             for q in (np.asarray(source.sensor) for source in self.sources.values())
         ]
         return max((score_spread(data, shape) for shape in shapes), key=lambda pair: pair[0])
-
-    def _rounded(self, reml: ReMLFit) -> ReMLFit:
-        """Put the model's weights on a grid that is relative to their sum, and so has no unit."""
-        powers = np.array(
-            [source.power / len(self.lead.spectrum) for source in self.sources.values()]
-        )
-        variances, weights = np.r_[self._noise_variances, powers], reml.weights.copy()
-        used = np.flatnonzero(weights[: len(variances)])
-        logs = np.log(weights[used] * variances[used] / (weights[used] @ variances[used]))
-        weights[used] *= np.exp(np.round(logs / _WEIGHT_STEP) * _WEIGHT_STEP - logs)
-        return replace(reml, weights=weights)
 
     def _search(
         self,
@@ -338,28 +217,13 @@ class Solver:
                 guesses.append(share * strength / np.sum(factor**2))
         return components, np.array(guesses)
 
-    def _solution(self, reml: ReMLFit) -> Solution:
-        components = self.components
-        count = len(components)
-        stack = ComponentStack(list(components.values()), self.lead.gain.shape[2])
-        whitener = _whitener(stack.combine(reml.weights[:count]))
-        weights = dict(zip(components, reml.weights.tolist(), strict=False))
-        errors = dict(zip(components, reml.weight_errors.tolist(), strict=False))
-        active = {name: source for name, source in self.sources.items() if weights[name] > 0}
-        return Solution(weights, errors, active, whitener, reml)
-
-
-def _whitener(covariance: np.ndarray) -> np.ndarray:
-    """Return the upper triangular whitener of a covariance (n, n)."""
-    reversed_root = np.linalg.cholesky(covariance[::-1, ::-1])
-    return np.ascontiguousarray(lapack.dtrtri(reversed_root, lower=1)[0][::-1, ::-1])
-
-
-def rough_noise_level(samples: np.ndarray, expected: float) -> float:
-    """Guess the noise variance from the median singular value, which sources barely move."""
-    short, long = sorted(samples.shape)
-    gram = samples @ samples.T if len(samples) == short else samples.T @ samples
-    level = np.median(np.linalg.eigvalsh(gram)) / (long - short / 3)
-    if short < 8:  # the median may be signal
-        level = min(level, expected)
-    return max(float(level), _NOISE_FLOOR * np.mean(samples**2))
+    def _rounded(self, reml: ReMLFit) -> ReMLFit:
+        """Put the model's weights on a grid that is relative to their sum, and so has no unit."""
+        powers = np.array(
+            [source.power / len(self.lead.spectrum) for source in self.sources.values()]
+        )
+        variances, weights = np.r_[self._noise_variances, powers], reml.weights.copy()
+        used = np.flatnonzero(weights[: len(variances)])
+        logs = np.log(weights[used] * variances[used] / (weights[used] @ variances[used]))
+        weights[used] *= np.exp(np.round(logs / _WEIGHT_STEP) * _WEIGHT_STEP - logs)
+        return replace(reml, weights=weights)

@@ -17,7 +17,7 @@ def group_mean(stcs: Sequence[UncertainEstimate]) -> UncertainEstimate:
 
     Its variance is the spread of the subjects' means plus their mean posterior variance, over
     their number. Intervals are Student's. They cover the population's mean estimate: a bias
-    that all subjects share, such as the blur of a distributed prior, is not in them.
+    that all subjects share, such as any prior's blur of a small source, is not in them.
 
     Parameters
     ----------

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..core.reml import compress
-from ..core.solver import rough_noise_level
+from ..core.weights import rough_noise_level
 from .base import Context, Prior
 
 

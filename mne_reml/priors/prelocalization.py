@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..core.modes import TemporalModes
-from ..core.solver import rough_noise_level
+from ..core.weights import rough_noise_level
 from .base import Context, Prior
 
 
