@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from .products import sparse_product
+
 
 @dataclass(frozen=True)
 class LowRank:
@@ -96,9 +98,13 @@ class SourceCovariance:
         """Tell whether the locations are independent."""
         return not self.factored and self.matrix.nnz == np.count_nonzero(self.diagonal())
 
-    def apply(self, values: np.ndarray) -> np.ndarray:
-        """Return ``Q @ values`` for values of shape (n_locations, k)."""
-        return self.matrix @ (self.matrix.T @ values if self.factored else values)
+    def project(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return ``values.T @ Q @ values`` and ``Q @ values`` for values (n_locations, k)."""
+        if not self.factored:
+            spread = sparse_product(self.matrix, values)
+            return values.T @ spread, spread
+        half = sparse_product(self.matrix.T, values)
+        return half.T @ half, sparse_product(self.matrix, half)
 
     def quadratic(self, rows: sparse.csr_array) -> np.ndarray:
         """Return diag(rows @ Q @ rows.T) for rows of shape (n_rows, n_locations)."""

@@ -117,7 +117,7 @@ class SourceComponent:
         cross = np.zeros((*lead.readout.shape[:2], n_modes))
         for k in range(lead.axes.shape[2]):
             fields = (lead.axes[:, None, :, k] @ lead.gain)[:, 0]
-            spread = self.covariance.apply(fields)
-            sensor += fields.T @ spread
+            at_sensors, spread = self.covariance.project(fields)
+            sensor += at_sensors
             cross += lead.output_axes[:, :, k, None] * spread[:, None]
         self.sensor, self._cross = (sensor + sensor.T) / 2, cross.reshape(-1, n_modes)
