@@ -106,8 +106,10 @@ class Marginals:
         rows = self.uncertain_rows()
         z = np.broadcast_to(z, self.mean[rows].shape)
         if isinstance(rows, slice):
-            half_width, z = z * np.sqrt(self.missed_variance), z[self.touched]
-            lower, upper = self.mean - half_width, self.mean + half_width
+            half_width = np.sqrt(self.missed_variance)
+            half_width *= z
+            lower, z = self.mean - half_width, z[self.touched]
+            upper = np.add(self.mean, half_width, out=half_width)
         else:
             lower, upper = self.mean.copy(), self.mean.copy()
         if len(self.touched):

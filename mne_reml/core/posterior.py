@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import iadd
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -146,13 +148,15 @@ class Posterior:
 
     def estimate(self, data: np.ndarray, rows: Rows = None) -> np.ndarray:
         """Return the mean for any whitened data (n_modes, k), shape (n_rows, k)."""
-        mean = np.zeros((self.n_outputs if rows is None else rows.shape[0], data.shape[1]))
+        parts = []
         if self.patches is not None:
             amplitudes = self.patches.mean_kernel @ data[: self.patches.n_modes]
-            mean = _mapped(rows, self.patches.loadings) @ amplitudes
+            parts.append(_mapped(rows, self.patches.loadings) @ amplitudes)
         if self.background is not None:
-            mean += _mapped(rows, self.background.cross) @ (data - self.patch_field(data))
-        return mean
+            parts.append(_mapped(rows, self.background.cross) @ (data - self.patch_field(data)))
+        if not parts:
+            return np.zeros((self.n_outputs if rows is None else rows.shape[0], data.shape[1]))
+        return reduce(iadd, parts)  # in place: fresh memory costs as much as the products
 
     def patch_field(self, data: np.ndarray) -> np.ndarray:
         """Return the patches' mean field for whitened data, in the same shape."""
@@ -169,7 +173,7 @@ class Posterior:
     def marginals(self, rows: Rows = None, times: Times = slice(None)) -> Marginals:
         """Return the marginal distributions."""
         data, mean = self.timeline.data[:, times], self.mean(rows, times)
-        cross, variance = np.zeros((len(mean), 0)), np.zeros_like(mean)
+        cross, variance = np.zeros((len(mean), 0)), np.zeros(mean.shape)
         if self.background is not None:
             cross = _mapped(rows, self.background.cross)
             spatial = self.background.prior_variance(rows) - np.einsum("ij,ij->i", cross, cross)
@@ -181,7 +185,7 @@ class Posterior:
         touched, share, hit_mean, hit_variance = self.patches.hit_moments(
             _mapped(rows, self.patches.loadings).tocsc(), leading, coupling, time_variances
         )
-        missed_mean = np.zeros_like(hit_mean)
+        missed_mean = np.zeros(hit_mean.shape)
         if self.background is not None:
             hit_mean += cross[touched] @ data
             hit_variance += variance[touched]

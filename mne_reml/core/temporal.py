@@ -163,9 +163,8 @@ class Spectrum:
 def _looks_flat(power: np.ndarray, n_rows: int) -> bool:
     """Apply Bartlett's test of equal variances, singly and in broad bands."""
     for n_bands in (len(power), min(len(power), 4)):
-        bands = np.array_split(power, n_bands) if n_bands < len(power) else power[:, None]
-        counts = n_rows * np.array([len(band) for band in bands])
-        levels = np.array([band.mean() for band in bands])
+        sizes = len(power) // n_bands + (np.arange(n_bands) < len(power) % n_bands)
+        counts, levels = n_rows * sizes, np.add.reduceat(power, np.cumsum(sizes) - sizes) / sizes
         statistic = counts @ np.log(power.mean() / levels) / (1 + 1 / (3 * counts.min()))
         if special.chdtrc(n_bands - 1, statistic) < 1e-3:
             return False

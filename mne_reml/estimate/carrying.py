@@ -64,6 +64,7 @@ class CarriesUncertainty:
         super().crop(tmin, tmax, include_tmax)  # type: ignore[misc]
         if state is None:
             return self._attach(None)
+        self.data = np.ascontiguousarray(self.data)  # or every checksum would copy them
         first = round((self.tmin - start) / self.tstep)
         times = state[0].view.times[first : first + len(self.times)]
         return self._attach((state[0].with_view(times=times), state[1]))

@@ -129,5 +129,6 @@ class Uncertainty:
             reference = totals * np.exp(np.interp(scales, np.arange(len(peaks)), peaks))
         marginals = marginals.widened(relative_error(scales), envelope)
         rows = marginals.uncertain_rows()
-        prominence = np.abs(marginals.mean[rows]) / np.maximum(reference[rows], 1e-300)[:, None]
+        prominence = np.abs(marginals.mean[rows])
+        prominence /= np.maximum(reference[rows], 1e-300)[:, None]
         return marginals, scales[rows], prominence
