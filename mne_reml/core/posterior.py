@@ -173,7 +173,8 @@ class Posterior:
     def marginals(self, rows: Rows = None, times: Times = slice(None)) -> Marginals:
         """Return the marginal distributions."""
         data, mean = self.timeline.data[:, times], self.mean(rows, times)
-        cross, variance = np.zeros((len(mean), 0)), np.zeros(mean.shape)
+        cross = np.zeros((len(mean), 0))
+        variance: np.ndarray = np.zeros(mean.shape)
         if self.background is not None:
             cross = _mapped(rows, self.background.cross)
             spatial = self.background.prior_variance(rows) - np.einsum("ij,ij->i", cross, cross)
