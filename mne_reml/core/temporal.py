@@ -8,7 +8,8 @@ rate, and neither does anything computed from the whitened samples.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import fft, ndimage, signal, special
+from scipy import fft, ndimage, special
+from scipy.linalg import matmul_toeplitz
 
 MIN_BASELINE = 8  # samples; fewer say too little about the spectrum
 _VALUES_PER_ESTIMATE = 60  # pooled for each variance, for an error under 20%
@@ -50,7 +51,7 @@ class TemporalCovariance:
         return replace(self, offsets=with_mean - weights @ with_mean / 2)
 
     def _convolve(self, weights: np.ndarray) -> np.ndarray:
-        return signal.convolve(np.r_[self.lags[:0:-1], self.lags], weights, mode="valid")
+        return matmul_toeplitz(self.lags, weights)
 
 
 @dataclass(frozen=True)

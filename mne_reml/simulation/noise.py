@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import mne
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import signal
 
 from ..adapters.sensors import covariance_matrix
 
@@ -25,14 +24,18 @@ class GaussianNoise:
         self._root = deviations[:, None] * (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
         self._denominator = np.array([1.0] if iir_filter is None else iir_filter, float)
         self._n_settling = _settling_time(self._denominator)
-        impulse = signal.unit_impulse(self._n_settling + 1)
-        self._gain = np.linalg.norm(signal.lfilter([1.0], self._denominator, impulse))
+        self._gain = np.linalg.norm(self._filtered(np.eye(1, self._n_settling + 1), 1.0))
 
     def draw(self, n_times: int, nave: float, rng: np.random.Generator) -> np.ndarray:
         """Draw the mean of ``nave`` trials, shape (n_channels, n_times)."""
         white = rng.standard_normal((len(self._root), self._n_settling + n_times))
-        coloured = signal.lfilter([1 / self._gain], self._denominator, white)
+        coloured = self._filtered(white, 1 / self._gain)
         return self._root @ coloured[:, self._n_settling :] / np.sqrt(nave)
+
+    def _filtered(self, values: np.ndarray, factor: float | np.floating) -> np.ndarray:
+        from scipy.signal import lfilter  # slow to import, and an inverse does not need it
+
+        return lfilter([factor], self._denominator, values)
 
 
 class RecordedNoise:
