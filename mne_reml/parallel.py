@@ -58,7 +58,8 @@ def run_all(
     n_batches = len(jobs) if n_workers == 1 else min(len(jobs), 4 * n_workers)
     streams = get_active_backend()[0].supports_return_generator
     shared = _Shared(function)
-    batches = Parallel(n_jobs, return_as="generator" if streams else "list")(
+    # Numba would compile everything again for read-only arrays, so they are copied on write.
+    batches = Parallel(n_jobs, return_as="generator" if streams else "list", mmap_mode="c")(
         delayed(_run_batch)(shared, jobs[i::n_batches]) for i in range(n_batches)
     )
     results: list[Any] = [None] * len(jobs)
