@@ -3,7 +3,7 @@
     OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/speed.py
     python benchmarks/speed.py --only cores
 
-The first takes about eight CPU-minutes, and counts CPU time. The second counts wall-clock time, so
+The first takes about nine CPU-minutes, and counts CPU time. The second counts wall-clock time, so
 it needs two idle cores and runs only when it is named. Both use the template head, and need the
 ``test`` extra and Linux or macOS.
 """
