@@ -5,7 +5,7 @@ and fades with what they see.
 """
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, special
 
 from .temporal import TemporalCovariance
 
@@ -31,11 +31,12 @@ def power_envelope(
     width = (len(variances) // 8) | 1
     slow = change_over(width)
     chance = 2 / (in_space * max(width / (2 * np.sum(correlations[:width] ** 2) - 1), 1.0))
-    # Shrink the whole curve by what chance, with two standard errors to spare, would give.
-    doubt = chance * (1 + 2 * np.sqrt(2 * width / len(variances)))
+    # Shrink the whole curve by what chance would give once in a hundred times.
+    n_stretches = len(variances) / width
+    doubt = chance * special.chdtri(n_stretches, 0.01) / n_stretches
     trust = 1 - doubt / max(np.mean(slow**2), doubt)
     smooth = np.maximum(1 + np.sqrt(trust) * slow, min(np.sqrt(chance), 1.0))
     # That flattens a burst, so one that is beyond doubt counts in full.
     brief = change_over(int(_BRIEF * (2 * np.sum(correlations**2) - 1)) | 1)
-    is_burst = brief > 4 * np.sqrt(2 / (_BRIEF * in_space))
+    is_burst = brief > 4 * np.sqrt(2 / (min(_BRIEF, len(variances)) * in_space))
     return np.maximum(smooth, is_burst * (1 + brief))
