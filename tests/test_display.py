@@ -52,7 +52,7 @@ def test_summaries_say_what_the_intervals_rest_on(small, respond, small_calibrat
 def test_a_fit_that_stops_early_says_so(small, respond, monkeypatch, caplog):
     fit_reml = mne_reml.fit_reml
     monkeypatch.setattr(
-        "mne_reml.core.solver.fit_reml", lambda *args, **kw: fit_reml(*args, **kw, max_iter=1)
+        "mne_reml.core.weights.fit_reml", lambda *args, **kw: fit_reml(*args, **kw, max_iter=1)
     )
     stc = mne_reml.apply_inverse(respond(small)[0], small.fwd, ["identity", "smoothness"])
     assert not stc.fit.converged and "not converged" in repr(stc) and "not converged" in caplog.text
