@@ -7,6 +7,7 @@ from pathlib import Path
 import mne
 import numpy as np
 import pytest
+from dense import Dense
 
 import mne_reml
 from mne_reml.datasets import template_head
@@ -84,6 +85,12 @@ def respond():
 def small(make_head):
     """The quickest head: 32 electrodes and 324 sources."""
     return make_head("biosemi32", "ico2")
+
+
+@pytest.fixture(scope="session")
+def dense(small):
+    """The dense formulas for the quickest head."""
+    return Dense(small)
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@
 import mne
 import numpy as np
 import pytest
-from dense import PLAIN, Dense, maximum_likelihood
+from dense import PLAIN, maximum_likelihood
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
 
@@ -17,13 +17,8 @@ LEFT, RIGHT = (-45, -20, 45), (45, -20, 45)
 
 
 @pytest.fixture(scope="module")
-def head(make_head):
-    return make_head("biosemi32", "ico2")
-
-
-@pytest.fixture(scope="module")
-def dense(head):
-    return Dense(head)
+def head(small):
+    return small
 
 
 @pytest.fixture(scope="module")

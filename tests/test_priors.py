@@ -6,7 +6,7 @@ import mne
 import nibabel
 import numpy as np
 import pytest
-from dense import PLAIN, Dense
+from dense import PLAIN
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
@@ -51,13 +51,8 @@ class Spy(Prior):
 
 
 @pytest.fixture(scope="module")
-def head(make_head):
-    return make_head("biosemi32", "ico2")
-
-
-@pytest.fixture(scope="module")
-def dense(head):
-    return Dense(head)
+def head(small):
+    return small
 
 
 @pytest.fixture(scope="module")
