@@ -18,11 +18,11 @@ from mattout2006_report import SWEPT_BETAS, report
 from scipy.spatial.distance import cdist
 
 from mne_reml import InverseModel, ModelSet, datasets, every_subset, make_inverse_model, metrics
-from mne_reml.lcurve import minimum_norm
-from mne_reml.parallel import one_thread
+from mne_reml._utils.parallel import one_thread
+from mne_reml.engine.workspace import Workspace, WorkspaceOptions
+from mne_reml.inverse.lcurve import minimum_norm
 from mne_reml.priors import Location, Prelocalization, Smoothness
 from mne_reml.simulation import mattout_protocol
-from mne_reml.workspace import Workspace
 
 N_SENSORS, N_DIPOLES, N_KEPT = 130, 7081, 1500
 CLUSTER = 5  # dipoles in a source
@@ -61,9 +61,8 @@ class Phantom:
 
     def workspace(self):
         """Set the paper's model up: white noise, fixed orientations, no depth weighting."""
-        return Workspace(
-            self.info, self.fwd, noise_cov=self.noise_cov, noise_priors=[], loose=0, depth=None
-        )
+        options = WorkspaceOptions(noise_cov=self.noise_cov, noise_priors=[], loose=0, depth=None)
+        return Workspace(self.info, self.fwd, options)
 
     def simulate(self, seed):
         """Return the data, and the dipoles (2, CLUSTER) of two true and of two false sources."""

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mne_reml
-from mne_reml.core import limits
+from mne_reml._utils import limits
 from mne_reml.priors import Location, Prior
 
 
@@ -21,7 +21,7 @@ def refuses(small, evoked, monkeypatch):
     def fit(*args, **kwargs):
         pytest.fail("the fit began")
 
-    monkeypatch.setattr("mne_reml.model.infer", fit)
+    monkeypatch.setattr("mne_reml.inverse.model.infer", fit)
 
     def refuses(message, error=ValueError, **changes):
         arguments = dict(evoked=evoked, fwd=small.fwd, noise_cov=small.noise_cov) | changes
@@ -33,7 +33,7 @@ def refuses(small, evoked, monkeypatch):
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_faulty_good_channel(refuses, evoked, value, monkeypatch):
-    monkeypatch.delattr("mne_reml.workspace.read_forward")  # not even the model is built
+    monkeypatch.delattr("mne_reml.engine.workspace.read_forward")  # not even the model is built
     evoked.data[evoked.ch_names.index("Cz"), 7] = value
     refuses("NaN or infinite values in 'Cz'. Mark")
 

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 
 import mne_reml
 from mne_reml import cli
+from mne_reml.cli.arguments import make_parser
 
 FILES = ["s-ave.fif", "s-fwd.fif", "--cov", "s-cov.fif"]
 DATA = [*FILES, "--condition", "left"]
@@ -167,7 +168,7 @@ def test_help_has_an_example_that_parses(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         cli.main([command, "--help"])
     example = capsys.readouterr().out.split("example:")[1].split()
-    assert cli._make_parser().parse_args(example[1:]).run.__name__ == f"_{command}"
+    assert make_parser().parse_args(example[1:]).run.__name__ == f"run_{command}"
 
 
 def test_wrong_arguments_exit_with_2_and_one_line():
@@ -178,7 +179,7 @@ def test_wrong_arguments_exit_with_2_and_one_line():
 
 def test_demo_finds_its_sources_and_draws_them(make_head, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(mne_reml.datasets, "template_head", lambda *a, **_: make_head(*a))
-    monkeypatch.setattr(cli, "_DEMO_SIMULATIONS", 10)
+    monkeypatch.setattr("mne_reml.cli.demo._DEMO_SIMULATIONS", 10)
     assert cli.main(["demo", "-o", str(tmp_path / "demo.png")]) == 0
     out = capsys.readouterr().out
     errors = [float(error) for error in re.findall(r"peaks (\S+) mm from the truth", out)]

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
 
 import mne_reml
-from mne_reml.core.crossfit import fit_folds
-from mne_reml.core.solver import Solver
-from mne_reml.evidence import Score, fold_masks
+from mne_reml.engine.evidence import Score, fold_masks
+from mne_reml.engine.folds import fit_folds
+from mne_reml.engine.solver import Solver
 from mne_reml.priors import Focal, Location, Prior, Smoothness
 
 LEFT, RIGHT = (-45, -20, 45), (45, -20, 45)

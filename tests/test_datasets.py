@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial import KDTree
 
 from mne_reml import datasets
+from mne_reml.datasets.conductor import SPHERE_CENTER
 
 FSAVERAGE = Path(mne.__file__).parent / "data" / "fsaverage"
 BOTH = ("neuromag", "biosemi64")
@@ -54,7 +55,7 @@ def test_forward_equals_mnes_with_the_fsaverage_transform(both):
     src = mne.setup_source_space(
         both.subject, "ico3", subjects_dir=both.subjects_dir, add_dist="patch"
     )
-    sphere = mne.make_sphere_model(datasets._SPHERE_CENTER, head_radius=None)
+    sphere = mne.make_sphere_model(SPHERE_CENTER, head_radius=None)
     expected = mne.make_forward_solution(both.info, "fsaverage", src, sphere, eeg=False)
     ours, theirs = (
         mne.convert_forward_solution(fwd, force_fixed=True, use_cps=True)["sol"]["data"][:306]

@@ -14,7 +14,10 @@ NAME = '<b>A1 & "co"</b>'
 
 
 def test_summaries_are_short_keep_names_as_text_and_start_no_work(small, respond, monkeypatch):
-    for costly in ("mne_reml.calibrator.Calibrator.for_data", "mne_reml.model.log_evidence"):
+    for costly in (
+        "mne_reml.inverse.automatic_calibration.Calibrator.for_data",
+        "mne_reml.inverse.model.log_evidence",
+    ):
         monkeypatch.setattr(costly, lambda *args: pytest.fail("a summary started costly work"))
     evoked, label = respond(small)[0], small.label((-45, -20, 45), 30, name=NAME)
     model = mne_reml.make_inverse_model(small.info, small.fwd, [label], noise_cov=small.noise_cov)
@@ -52,7 +55,7 @@ def test_summaries_say_what_the_intervals_rest_on(small, respond, small_calibrat
 def test_a_fit_that_stops_early_says_so(small, respond, monkeypatch, caplog):
     fit_reml = mne_reml.fit_reml
     monkeypatch.setattr(
-        "mne_reml.core.weights.fit_reml", lambda *args, **kw: fit_reml(*args, **kw, max_iter=1)
+        "mne_reml.engine.weights.fit_reml", lambda *args, **kw: fit_reml(*args, **kw, max_iter=1)
     )
     stc = mne_reml.apply_inverse(respond(small)[0], small.fwd, ["identity", "smoothness"])
     assert not stc.fit.converged and "not converged" in repr(stc) and "not converged" in caplog.text

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import mne_reml
-from mne_reml import storage
+from mne_reml._io import storage
 from mne_reml.estimate.reading import _RECORDS
 
 DATA = Path(__file__).parent / "data"

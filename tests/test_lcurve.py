@@ -7,7 +7,7 @@ from dense import Dense
 from numpy.testing import assert_allclose
 
 import mne_reml
-from mne_reml.core.lcurve import solve_at_corner
+from mne_reml.core.reml.lcurve import solve_at_corner
 from mne_reml.priors import Location
 from mne_reml.simulation import mattout_protocol
 

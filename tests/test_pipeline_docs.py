@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import mne_reml
-from mne_reml.calibrator import N_SIMULATIONS
-from mne_reml.core.limits import LIMITS
+from mne_reml._utils.limits import LIMITS
+from mne_reml.inverse.automatic_calibration import N_SIMULATIONS
 
 DOCS = Path(__file__).parents[1] / "docs"
 pytestmark = pytest.mark.skipif(not DOCS.is_dir(), reason="the docs are not installed")
@@ -17,7 +17,9 @@ pytestmark = pytest.mark.skipif(not DOCS.is_dir(), reason="the docs are not inst
 
 def test_the_examples_run(small, volume, respond, tmp_path, monkeypatch, close):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("mne_reml.calibrator.N_SIMULATIONS", dict.fromkeys(N_SIMULATIONS, 10))
+    monkeypatch.setattr(
+        "mne_reml.inverse.automatic_calibration.N_SIMULATIONS", dict.fromkeys(N_SIMULATIONS, 10)
+    )
     trials = np.array([respond(small, nave=1, snr=10, seed=seed)[0].data for seed in range(10)])
     epochs = mne.EpochsArray(trials, small.info, tmin=-0.1)
     ica = mne.preprocessing.ICA(5, method="infomax", max_iter=2, random_state=0)

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse, stats
+from scipy import linalg, sparse, stats
 
 import mne_reml
-from mne_reml.core.marginals import Marginals, least_z
-from mne_reml.core.posterior import Timeline
-from mne_reml.core.temporal import TemporalCovariance
+from mne_reml.core.noise.temporal import TemporalCovariance
+from mne_reml.core.posterior.joint import Timeline
+from mne_reml.core.posterior.marginals import Marginals, least_z
 from mne_reml.priors import Focal
 
 
@@ -32,7 +32,7 @@ def test_the_mixture_equals_one_dense_gaussian_a_draw(small, respond, close, bac
     cross, prior = np.zeros((n_outputs, len(data))), np.zeros((n_outputs, n_outputs))
     if background:
         cross, axes = posterior.background.cross, posterior.background.output_axes
-        prior = background * sparse.block_diag(axes @ axes.swapaxes(1, 2)).toarray()
+        prior = background * linalg.block_diag(*(axes @ axes.swapaxes(1, 2)))
     means, variances = [], []
     for columns, deviations in zip(patches.columns, patches.deviations, strict=True):
         fields = patches.fields.reshape(-1, len(data))[columns].T * deviations

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
-from mne_reml.core.random_effects import compare_group
+from mne_reml.core.reml.random_effects import compare_group
 
 
 def decisive(*counts):

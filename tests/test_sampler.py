@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from mne_reml.core import focal
-from mne_reml.core.focal import FocalProblem, FocalSettings
-from mne_reml.core.geometry import neighbour_graph
-from mne_reml.core.leadfield import LeadField
-from mne_reml.core.patches import Dictionary
+from mne_reml.core.focal import problem as focal
+from mne_reml.core.focal.dictionary import Dictionary
+from mne_reml.core.focal.geometry import neighbour_graph
+from mne_reml.core.focal.problem import FocalProblem, FocalSettings
+from mne_reml.core.reml.leadfield import LeadField
 
 N_LOCATIONS, N_MODES, N_COLUMNS = 24, 7, 2
 ENERGIES = np.array([10.0, 40.0, 160.0])

@@ -71,7 +71,7 @@ def test_the_truth_is_comparable_with_an_estimate(meg):
     evoked, truth, centres = simulator(0)
     stc = mne_reml.apply_inverse(evoked, meg.fwd, "identity", noise_cov=meg.noise_cov)
     assert type(truth) is mne.SourceEstimate and truth.subject == stc.subject
-    assert all(map(np.array_equal, truth.vertices, stc.vertices))
+    assert all(map(np.array_equal, truth.vertices, stc.vertices, strict=True))
     np.testing.assert_allclose(truth.times, stc.times, atol=1e-9)
     assert mne_reml.metrics.localization_error(stc.data, simulator.positions, centres) < 0.025
 

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from scipy import fft, linalg, signal
 
 import mne_reml
-from mne_reml.core.envelope import power_envelope
-from mne_reml.core.modes import TemporalModes
-from mne_reml.core.temporal import Spectrum, TemporalCovariance
+from mne_reml.core.focal.modes import TemporalModes
+from mne_reml.core.noise.temporal import Spectrum, TemporalCovariance
+from mne_reml.core.posterior.envelope import power_envelope
 
 
 def red_noise(n_rows, n_times, seed=0):

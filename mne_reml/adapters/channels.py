@@ -8,7 +8,7 @@ from mne.io.constants import FIFF
 from mne.transforms import apply_trans, invert_transform
 from mne.utils import logger, warn
 
-from ..core.limits import check_limit
+from .._utils.limits import check_limit
 
 HEAD_SHIFT_LIMIT = 0.005  # m; twice what calibration allows for
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Self
 
 import mne
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from .channels import examples
 
 # An mne.preprocessing.ICA is recognised by its methods, since importing it is slow.
-Cleaning: TypeAlias = Callable[[mne.Evoked], mne.Evoked] | Any | None
+type Cleaning = Callable[[mne.Evoked], mne.Evoked] | Any | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +35,7 @@ class CleaningOperator:
     common_mode: np.ndarray
 
     @classmethod
-    def measure(
-        cls, cleaning: Any, info: mne.Info, used: list[str], modelled: list[str]
-    ) -> "CleaningOperator":
+    def measure(cls, cleaning: Any, info: mne.Info, used: list[str], modelled: list[str]) -> Self:
         """Clean a pulse on each channel of ``info``; the forward has the ``modelled`` ones."""
         is_ica = hasattr(cleaning, "unmixing_matrix_")
         if not is_ica and not callable(cleaning):

@@ -7,9 +7,9 @@ from itertools import chain, islice
 import mne
 import numpy as np
 
-from ..core.baseline import Baseline
-from ..core.inference import Epoch
-from ..core.limits import check_limit
+from .._utils.limits import check_limit
+from ..core.noise.baseline import Baseline
+from ..core.noise.epoch import Epoch
 from .evoked import Recording, channel_picks, check_finite, check_rank, check_signal, time_window
 from .sensors import Sensors
 from .window import Band, WindowNoise

@@ -7,10 +7,10 @@ import mne
 import numpy as np
 from mne.utils import logger
 
-from ..core.baseline import Baseline
-from ..core.inference import Epoch, noise_level
-from ..core.limits import check_limit
-from ..core.temporal import MIN_BASELINE
+from .._utils.limits import check_limit
+from ..core.noise.baseline import Baseline
+from ..core.noise.epoch import Epoch, noise_level
+from ..core.noise.temporal import MIN_BASELINE
 from .channels import HEAD_SHIFT_LIMIT, examples, head_shift, removed_directions
 from .sensors import Sensors
 from .window import Band, WindowNoise

@@ -1,7 +1,5 @@
 """Clusters of an fMRI statistical map, as weights on the locations of a forward model."""
 
-from __future__ import annotations
-
 import logging
 import os
 import re
@@ -17,6 +15,9 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     from nibabel.spatialimages import SpatialImage
 
+# An alias is evaluated lazily, so mne.verbose can read the signature without nibabel.
+type Image = str | Path | SpatialImage
+
 logger = logging.getLogger("mne")
 
 # Sources lie on the white surface, but the BOLD signal comes from the grey matter above it (m).
@@ -28,7 +29,7 @@ _MAX_DISCRETE_CELL = 0.01
 
 @mne.verbose
 def fmri_clusters(
-    image: str | Path | SpatialImage,
+    image: Image,
     fwd: mne.Forward,
     *,
     threshold: float,
@@ -117,7 +118,7 @@ def fmri_clusters(
 
 
 def _read_volume(
-    image: str | Path | SpatialImage,
+    image: Image,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Return the 3-D values and the affine from voxels to mm."""
     import nibabel

@@ -2,21 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import mne
 import numpy as np
 from mne.io.constants import FIFF
 from scipy import sparse
 
-from ..core import geometry
-from ..core.leadfield import LeadField, independent_covariance, latent_axes
-from ..core.limits import check_limit
+from .._utils.limits import check_limit
+from ..core.focal import geometry
+from ..core.reml.leadfield import LeadField, independent_covariance, latent_axes
 from .cleaning import CleaningOperator
 from .sensors import Rank, Sensors
 from .space import Space
 
-Loose: TypeAlias = float | str | dict[str, float]
+type Loose = float | str | dict[str, float]
 _KINDS = {"surf": "surface", "vol": "volume", "discrete": "discrete"}
 _GRID_NEIGHBOURS = 18  # faces and edges of a cube
 

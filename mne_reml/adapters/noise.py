@@ -1,17 +1,16 @@
 """The sensor noise as covariance components."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 import mne
 import numpy as np
 
-from ..core.baseline import Baseline
-from ..core.components import Component
+from ..core.noise.baseline import Baseline
+from ..core.reml.components import Component
 from .sensors import Sensors, covariance_matrix
 
-NoisePrior: TypeAlias = str | mne.Covariance
-NoisePriors: TypeAlias = Sequence[NoisePrior] | Mapping[str, mne.Covariance] | NoisePrior | None
+type NoisePrior = str | mne.Covariance
+type NoisePriors = Sequence[NoisePrior] | Mapping[str, mne.Covariance] | NoisePrior | None
 
 _OVERCOUNT = 5  # brain noise is slow, and not every filter is on record
 _NEGLIGIBLE_ERROR, _LARGEST_ERROR = 0.01, 0.5  # dimensions over independent samples

@@ -1,7 +1,7 @@
 """Project and whiten the sensors."""
 
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Self
 
 import mne
 import numpy as np
@@ -9,7 +9,7 @@ from mne.utils import logger, warn
 
 from .channels import examples, removed_directions
 
-Rank: TypeAlias = None | str | dict[str, int]
+type Rank = None | str | dict[str, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Sensors:
     @classmethod
     def build(
         cls, info: mne.Info, noise_cov: mne.Covariance | None, rank: Rank, gram: np.ndarray
-    ) -> "Sensors":
+    ) -> Self:
         """Whiten the channels of ``info``, whose lead field has the Gram matrix ``gram``.
 
         Without a covariance, the sensor types are only brought to a like scale.
@@ -94,7 +94,7 @@ class Sensors:
             )
         return cls(info, removed, whitener, matrix @ whitener.T, scales, n_independent, silent)
 
-    def rotated(self, modes: np.ndarray) -> "Sensors":
+    def rotated(self, modes: np.ndarray) -> Sensors:
         """Express the whitened space in orthonormal modes, shape (n_modes, k)."""
         return replace(self, whitener=modes.T @ self.whitener, colorer=self.colorer @ modes)
 

@@ -2,21 +2,32 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import mne
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.widths import Parcels
-from ..display import counted
+from .._utils.summaries import counted
+from ..core.posterior.widths import Parcels
 
-AnyLabel: TypeAlias = mne.Label | mne.BiHemiLabel
+# Not a type statement, which isinstance would refuse.
+AnyLabel: TypeAlias = mne.Label | mne.BiHemiLabel  # noqa: UP040
 
-_SCALAR_CLASSES = {
-    "surface": mne.SourceEstimate,
-    "volume": mne.VolSourceEstimate,
-    "mixed": mne.MixedSourceEstimate,
+type PlainEstimate = (
+    mne.SourceEstimate
+    | mne.VectorSourceEstimate
+    | mne.VolSourceEstimate
+    | mne.VolVectorSourceEstimate
+    | mne.MixedSourceEstimate
+    | mne.MixedVectorSourceEstimate
+)
+
+# By the kind of space: the class for one value a location, and for three.
+_PLAIN_CLASSES = {
+    "surface": (mne.SourceEstimate, mne.VectorSourceEstimate),
+    "volume": (mne.VolSourceEstimate, mne.VolVectorSourceEstimate),
+    "mixed": (mne.MixedSourceEstimate, mne.MixedVectorSourceEstimate),
 }
 
 
@@ -47,7 +58,7 @@ class Space:
         """Count the locations."""
         return int(self.starts[-1])
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Space":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Share rather than copy."""
         return self
 
@@ -68,9 +79,12 @@ class Space:
             return "volume"
         return "surface" if len(self.vertices) == self.n_surfaces else "mixed"
 
-    def scalar_estimate(self, values: np.ndarray, tmin: float, tstep: float) -> Any:
-        """Wrap values (n_locations, n_times) in a plain MNE estimate."""
-        return _SCALAR_CLASSES[self.kind](values, list(self.vertices), tmin, tstep, self.subject)
+    def plain_estimate(self, values: np.ndarray, tmin: float, tstep: float) -> PlainEstimate:
+        """Wrap values (n_outputs, n_times), one or three a location, in a plain MNE estimate."""
+        vector = len(values) > len(self)
+        data = values.reshape(len(self), 3, -1) if vector else values
+        vertices = [numbers.copy() for numbers in self.vertices]
+        return _PLAIN_CLASSES[self.kind][vector](data, vertices, tmin, tstep, self.subject)
 
     def parcels(self, vector: bool) -> Parcels:
         """Return the parcellations that calibration measures labels against."""
@@ -83,7 +97,7 @@ class Space:
     def _parcels(self) -> dict[bool, Parcels]:
         return {}
 
-    def subset(self, locations: np.ndarray) -> "Space":
+    def subset(self, locations: np.ndarray) -> Space:
         """Keep some locations, given as sorted indices."""
         pieces = np.split(locations, np.searchsorted(locations, self.starts[1:-1]))
         parts = zip(self.vertices, pieces, self.starts, strict=False)

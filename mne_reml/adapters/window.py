@@ -1,14 +1,14 @@
 """The noise of a time window, as its baseline shows it."""
 
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Self
 
 import numpy as np
 
-from ..core.inference import Epoch, noise_level
-from ..core.temporal import MIN_BASELINE, Spectrum, TemporalCovariance, TemporalNoise
+from ..core.noise.epoch import Epoch, noise_level
+from ..core.noise.temporal import MIN_BASELINE, Spectrum, TemporalCovariance, TemporalNoise
 
-Band: TypeAlias = tuple[float | None, float | None]  # in Hz
+type Band = tuple[float | None, float | None]  # in Hz
 ALL_FREQUENCIES: Band = (None, None)
 
 _SPECTRUM_MODES = 96  # the noise that matters is in the modes that sources reach
@@ -50,7 +50,7 @@ class WindowNoise:
         window: slice,
         band: Band,
         needs_baseline: bool,
-    ) -> "WindowNoise":
+    ) -> Self:
         """Pool over whitened epochs, shape (n_epochs, n_modes, n_times)."""
         n_times, n_modes = len(times), data.shape[1]
         before, corrected = _corrected_samples(data, times, sfreq, baseline)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ..core.widths import LOG_SNRS, NOMINAL_Z, PROMINENCES, WidthMaps
-from ..parallel import run_all
+from .._utils.parallel import run_all
+from ..core.posterior.widths import LOG_SNRS, NOMINAL_Z, PROMINENCES, WidthMaps
 from .record import Calibration, Coverage
 from .tally import Z_EDGES, Tally
 
@@ -19,7 +19,7 @@ _SPARE_MISSES = 2.0
 _HIGH_SNR = 50.0
 _N_FOLDS = 5
 
-Trial = Callable[[np.random.Generator, float], Tally]
+type Trial = Callable[[np.random.Generator, float], Tally]
 
 
 def fit_calibration(

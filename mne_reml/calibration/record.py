@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import storage
-from ..core.widths import WidthMaps
+from .._io import storage
+from ..core.posterior.widths import WidthMaps
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,11 @@ from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from ..core.inference import Inference
-from ..core.marginals import least_z
-from ..core.posterior import Posterior
-from ..core.sources import Source
-from ..core.widths import PROMINENCES, Parcels, prominence_rank, relative_error
+from ..core.posterior.joint import Posterior
+from ..core.posterior.marginals import least_z
+from ..core.posterior.sources import Source
+from ..core.posterior.widths import PROMINENCES, Parcels, prominence_rank, relative_error
+from ..engine.inference import Inference
 
 # Fine where intervals are about right, and far enough for a prior that is plainly wrong.
 # The first edges serve silent sources whose mean is far smaller than its SD.

@@ -8,11 +8,11 @@ import numpy as np
 from mne.utils import warn
 from scipy import sparse
 
-from .. import storage
+from .._io import storage
+from .._utils.summaries import Summarized, counted, time_span
 from ..adapters.evoked import time_window
-from ..adapters.space import Space
+from ..adapters.space import PlainEstimate, Space
 from ..calibration.record import Calibration
-from ..display import Summarized, counted, time_span
 from .carrying import CarriesUncertainty, data_checksum
 from .fit import Fit
 from .labels import LabelTimeCourses, label_weights
@@ -39,11 +39,13 @@ class UncertainEstimate(CarriesUncertainty, Summarized):
         """What the intervals are calibrated on. The first access may run the simulations."""
         return self._required_state()[0].calibration()
 
-    def standard_deviation(self) -> Any:
+    def standard_deviation(self) -> PlainEstimate:
         """Return the model's posterior SD in A·m, as a plain MNE estimate."""
         return self._plain(np.sqrt(self.variance))
 
-    def credible_interval(self, level: float = 0.95, *, calibrated: bool = True) -> tuple[Any, Any]:
+    def credible_interval(
+        self, level: float = 0.95, *, calibrated: bool = True
+    ) -> tuple[PlainEstimate, PlainEstimate]:
         """Return the bounds that hold each current with probability ``level``.
 
         The first calibrated interval of a model runs its simulations, which takes seconds.
@@ -80,7 +82,7 @@ class UncertainEstimate(CarriesUncertainty, Summarized):
         """
         return credible_regions(self._required_state()[0], self.times.copy(), level, calibrated)
 
-    def probability_map(self) -> Any:
+    def probability_map(self) -> PlainEstimate:
         """Return the chance that a focal source covers each location, in the fitted window.
 
         Returns
@@ -94,8 +96,8 @@ class UncertainEstimate(CarriesUncertainty, Summarized):
             raise ValueError('A probability map needs a focal prior: add "focal" to the priors.')
         chance = np.zeros(len(marginals.mean))
         chance[marginals.touched] = marginals.share
-        chance = chance.reshape(len(space), -1).max(axis=1, keepdims=True)
-        return space.scalar_estimate(chance, self.tmin, self.tstep)
+        by_location = chance.reshape(len(space), -1).max(axis=1, keepdims=True)
+        return space.plain_estimate(by_location, self.tmin, self.tstep)
 
     def label_time_course(
         self,

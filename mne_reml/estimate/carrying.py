@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from ..adapters.space import Space
+from ..adapters.space import PlainEstimate, Space
 from .fit import Fit
 from .uncertainty import Uncertainty
 
@@ -52,7 +52,7 @@ class CarriesUncertainty:
         """Whether the posterior still describes the data."""
         return self._attached is not None and self._attached[2] == self._checksum()
 
-    def to_mne(self) -> Any:
+    def to_mne(self) -> PlainEstimate:
         """Return a copy of the posterior mean as a plain MNE estimate."""
         return self._plain(self.data.copy())
 
@@ -143,7 +143,7 @@ class CarriesUncertainty:
         cls: Any = type(self)
         return cls(other.data, other.vertices, other.tmin, other.tstep, other.subject)
 
-    def _plain(self, data: np.ndarray) -> Any:
+    def _plain(self, data: np.ndarray) -> PlainEstimate:
         vertices = [numbers.copy() for numbers in self.vertices]
         data = data.reshape(self.data.shape)
         return self.plain_class(data, vertices, self.tmin, self.tstep, self.subject)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse, special
 
 from ..adapters.space import Space
-from ..core.widths import z_of
+from ..core.posterior.widths import z_of
 from .base import UncertainEstimate
 from .fit import Fit
 from .uncertainty import Uncertainty
@@ -110,7 +110,9 @@ class MixedVectorSourceEstimate(_Vector, mne.MixedVectorSourceEstimate):
         """Return the volume part, with its uncertainty."""
         return self._part(VolVectorSourceEstimate, slice(2, None), 0)
 
-    def _part(self, cls: Any, spaces: slice, n_surfaces: int) -> Any:
+    def _part[E: (VectorSourceEstimate, VolVectorSourceEstimate)](
+        self, cls: type[E], spaces: slice, n_surfaces: int
+    ) -> E:
         sizes = [len(numbers) for numbers in self.vertices]
         kept = np.flatnonzero(
             np.repeat(np.isin(range(len(sizes)), range(len(sizes))[spaces]), sizes)
@@ -128,7 +130,15 @@ class MixedVectorSourceEstimate(_Vector, mne.MixedVectorSourceEstimate):
         return part._attach((state[0].mapped(rows, 3), space))
 
 
-CLASSES: dict[tuple[str, bool], Any] = {
+type Estimate = (
+    SourceEstimate
+    | VectorSourceEstimate
+    | VolSourceEstimate
+    | VolVectorSourceEstimate
+    | MixedVectorSourceEstimate
+)
+
+CLASSES: dict[tuple[str, bool], type[Estimate]] = {
     ("surface", False): SourceEstimate,
     ("surface", True): VectorSourceEstimate,
     ("volume", False): VolSourceEstimate,
@@ -142,16 +152,12 @@ def make_estimate(
     space: Space,
     tmin: float,
     tstep: float,
-    uncertainty: Uncertainty | None,
+    uncertainty: Uncertainty,
     fit: Fit | None = None,
-) -> Any:
-    """Wrap values (n_outputs, n_times) in the right class; a plain one without uncertainty."""
-    vector = len(mean) > len(space)
-    cls = CLASSES[space.kind, vector]
-    data = mean.reshape(len(space), 3, -1) if vector else mean
-    arguments = data, [numbers.copy() for numbers in space.vertices], tmin, tstep, space.subject
-    if uncertainty is None:
-        return cls.plain_class(*arguments)
-    estimate = cls(*arguments)
+) -> Estimate:
+    """Wrap a posterior mean (n_outputs, n_times) and its uncertainty in the right class."""
+    plain = space.plain_estimate(mean, tmin, tstep)
+    cls = CLASSES[space.kind, plain.data.ndim == 3]
+    estimate = cls(plain.data, plain.vertices, tmin, tstep, space.subject)
     estimate._fit = fit
     return estimate._attach((uncertainty, space))

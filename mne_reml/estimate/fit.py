@@ -1,13 +1,13 @@
 """What a fit found, beside the currents."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import mne
 import numpy as np
 
-from ..core.lazy import Lazy
-from ..display import html_table
+from .._utils.lazy import Lazy
+from .._utils.summaries import html_table
 
 _COLUMNS = ("Component", "Weight", "Share")
 
@@ -75,7 +75,7 @@ class Fit:
     evidence: Lazy[tuple[float, float, float]]
     sensors: SensorFit | None = field(default=None, metadata={"skip": True})
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Fit":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Share rather than copy."""
         return self
 

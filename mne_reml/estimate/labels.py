@@ -8,8 +8,8 @@ import mne
 import numpy as np
 from scipy import sparse
 
+from .._utils.summaries import Summarized, counted, some_names, time_span
 from ..adapters.space import AnyLabel, Space
-from ..display import Summarized, counted, some_names, time_span
 from .uncertainty import Uncertainty
 
 

@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from .. import storage
+from .._io import storage
 from ..adapters.space import Space
 from ..calibration.record import RECORDS as CALIBRATION_RECORDS
-from ..core.combined import GroupMean, ModelAverage, View
-from ..core.components import SourceCovariance
-from ..core.mixture import PatchMixture
-from ..core.posterior import Background, Posterior, Timeline
-from ..core.sources import Source
-from ..core.temporal import TemporalCovariance
-from .base import UncertainEstimate, h5_name
+from ..core.noise.temporal import TemporalCovariance
+from ..core.posterior.combined import GroupMean, ModelAverage, View
+from ..core.posterior.joint import Background, Posterior, Timeline
+from ..core.posterior.mixture import PatchMixture
+from ..core.posterior.sources import Source
+from ..core.reml.components import SourceCovariance
+from .base import h5_name
 from .carrying import data_checksum
-from .classes import CLASSES
+from .classes import CLASSES, Estimate
 from .fit import Fit
 from .uncertainty import Uncertainty
 
@@ -25,7 +25,7 @@ _RECORDS = (
 )
 
 
-def read_source_estimate(fname: storage.PathLike) -> UncertainEstimate:
+def read_source_estimate(fname: storage.PathLike) -> Estimate:
     """Read an estimate with its intervals, regions, label courses and report.
 
     Parameters

@@ -6,10 +6,10 @@ import mne
 import numpy as np
 
 from ..adapters.space import Space
-from ..core.geometry import unit
-from ..core.posterior import Posterior
-from ..core.sources import net_moment
-from ..core.widths import z_of
+from ..core.focal.geometry import unit
+from ..core.posterior.joint import Posterior
+from ..core.posterior.sources import net_moment
+from ..core.posterior.widths import z_of
 from .uncertainty import Uncertainty
 
 

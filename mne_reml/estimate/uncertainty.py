@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse, special
 
+from .._utils.lazy import Lazy
+from .._utils.parallel import one_thread
 from ..adapters.space import Space
 from ..calibration.record import Calibration
-from ..core.combined import GroupMean, View
-from ..core.lazy import Lazy
-from ..core.marginals import Marginals
-from ..core.sources import Source
-from ..core.widths import relative_error, z_of
-from ..parallel import one_thread
+from ..core.posterior.combined import GroupMean, View
+from ..core.posterior.marginals import Marginals
+from ..core.posterior.sources import Source
+from ..core.posterior.widths import relative_error, z_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class Uncertainty:
     sources: list[Source] | None = None
     averaged: bool = False
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Uncertainty":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Share rather than copy."""
         return self
 
@@ -52,16 +52,16 @@ class Uncertainty:
         """Leave the caches behind."""
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
-    def with_view(self, **changes: Any) -> "Uncertainty":
+    def with_view(self, **changes: Any) -> Uncertainty:
         """Change the view's times, factor or offset."""
         return replace(self, view=replace(self.view, **changes))
 
-    def mapped(self, rows: sparse.sparray, n_components: int = 1) -> "Uncertainty":
+    def mapped(self, rows: sparse.sparray, n_components: int = 1) -> Uncertainty:
         """Apply a linear map over locations to each component."""
         expanded = sparse.csr_array(sparse.kron(rows, sparse.eye_array(n_components), "csr"))
         return replace(self, view=self.view.mapped(expanded))
 
-    def summed(self, weights: np.ndarray) -> "Uncertainty":
+    def summed(self, weights: np.ndarray) -> Uncertainty:
         """Take a weighted sum over time."""
         averaged = self.averaged or np.count_nonzero(weights) > 1
         return replace(self, view=self.view.summed(weights), averaged=bool(averaged))

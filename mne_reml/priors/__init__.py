@@ -1,6 +1,6 @@
 """Priors on the currents, and the interface for writing your own."""
 
-from ..core.components import LowRank
+from ..core.reml.components import LowRank
 from .base import Context, Prior
 from .beamformer import Beamformer
 from .fmri import FMRI

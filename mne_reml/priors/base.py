@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import mne
 import numpy as np
@@ -10,10 +9,10 @@ from scipy import sparse
 
 from ..adapters.forward import Anatomy
 from ..adapters.space import Space
-from ..core.components import LowRank
-from ..core.leadfield import LeadField
+from ..core.reml.components import LowRank
+from ..core.reml.leadfield import LeadField
 
-Covariance: TypeAlias = np.ndarray | sparse.sparray | LowRank
+type Covariance = np.ndarray | sparse.sparray | LowRank
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..core.reml import compress
-from ..core.weights import rough_noise_level
+from ..core.noise.level import rough_noise_level
+from ..core.reml.fit import compress
 from .base import Context, Prior
 
 

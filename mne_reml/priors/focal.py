@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.focal import FocalSettings
+from ..core.focal.problem import FocalSettings
 
 
 class Focal:

@@ -7,8 +7,8 @@ from .base import Prior
 from .focal import Focal
 from .resolve import PriorLike, Priors, resolve_priors, unique_name
 
-Model = list[Prior | Focal]
-Models = Mapping[str, Priors] | Sequence[PriorLike] | Sequence[Sequence[PriorLike]]
+type Model = list[Prior | Focal]
+type Models = Mapping[str, Priors] | Sequence[PriorLike] | Sequence[Sequence[PriorLike]]
 
 _MAX_SUBSET_PRIORS = 10
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..core.modes import TemporalModes
-from ..core.weights import rough_noise_level
+from ..core.focal.modes import TemporalModes
+from ..core.noise.level import rough_noise_level
 from .base import Context, Prior
 
 

@@ -1,15 +1,15 @@
 """Check the ``priors`` argument, and what each prior returns."""
 
 from collections.abc import Container, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import mne
 import numpy as np
 from scipy import sparse
 
+from .._utils.limits import check_limit
 from ..adapters.space import AnyLabel
-from ..core.components import LowRank, SourceCovariance
-from ..core.limits import check_limit
+from ..core.reml.components import LowRank, SourceCovariance
 from .base import Context, Covariance, Prior
 from .beamformer import Beamformer
 from .focal import Focal
@@ -18,8 +18,8 @@ from .location import Location
 from .prelocalization import Prelocalization
 from .smoothness import Smoothness
 
-PriorLike: TypeAlias = Prior | Focal | str | AnyLabel
-Priors: TypeAlias = Sequence[PriorLike] | PriorLike | None
+type PriorLike = Prior | Focal | str | AnyLabel
+type Priors = Sequence[PriorLike] | PriorLike | None
 
 _LANCZOS_STEPS = 40
 _NEGATIVE_SLACK = 2e-3  # of the largest variance; a kernel cut off in its tail falls this short

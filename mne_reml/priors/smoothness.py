@@ -4,8 +4,8 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from ..core.components import LowRank
-from ..core.geometry import distances_within
+from ..core.focal.geometry import distances_within
+from ..core.reml.components import LowRank
 from .base import Context, Covariance, Prior
 
 # In units of the width. With these, the factor matches the kernel to about 0.2%.

@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from ..adapters.forward import Anatomy
-from ..core.components import SourceCovariance
-from ..core.geometry import distances_within, unit
-from ..core.leadfield import LeadField, latent_axes
+from ..core.focal.geometry import distances_within, unit
+from ..core.reml.components import SourceCovariance
+from ..core.reml.leadfield import LeadField, latent_axes
 from .currents import Patch, PatchSampler, draw_distributed, draw_waveform
 from .fields import FieldInterpolator, Misplacement
 
-Range = float | tuple[float, float]
+type Range = float | tuple[float, float]
 _FURTHEST_POINT = 0.03  # m; from any location, beyond which a point is surely a mistake
 _N_ATTEMPTS = 200
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..adapters.forward import Anatomy
-from ..core.components import SourceCovariance
-from ..core.geometry import distances_within, typical_spacing, unit
+from ..core.focal.geometry import distances_within, typical_spacing, unit
+from ..core.reml.components import SourceCovariance
 from .fields import FieldInterpolator
 
 _MAX_POINTS = 150  # a patch's field needs no more

@@ -38,7 +38,7 @@ class ForwardError:
                 f"(degrees) and an amplitude of 0 to 1; got {self}."
             )
 
-    def draw(self, rng: np.random.Generator) -> "Misplacement":
+    def draw(self, rng: np.random.Generator) -> Misplacement:
         """Draw one error."""
         shift, turn = rng.standard_normal((2, 3)) / np.sqrt(3)
         rotation = Rotation.from_rotvec(self.rotation * turn, degrees=True).as_matrix()

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from ..adapters.forward import Anatomy
-from ..core.leadfield import LeadField, SourceComponent, latent_axes
+from ..core.reml.leadfield import LeadField, SourceComponent, latent_axes
 from .currents import Patch, PatchSampler, draw_distributed, draw_waveform
 from .fields import FieldInterpolator, ForwardError, Misplacement
 
@@ -161,7 +161,7 @@ class Population:
         free = lead.loose[locations] == 1
         odds = np.sqrt(np.where(free, np.sum(gain**2, axis=(1, 2)) / 3, normal))
         for _ in range(100):
-            location = rng.choice(locations, p=odds / odds.sum())
+            location = int(rng.choice(locations, p=odds / odds.sum()))
             patch = self._patches.draw(location, np.exp(rng.uniform(*np.log(RADII))), rng)
             field = self._fields.of_points(patch.points, patch.currents, error)
             if np.linalg.norm(field) > 0.1 * np.median(odds):  # not all cancelled

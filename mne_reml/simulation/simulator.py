@@ -7,10 +7,9 @@ import mne
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._utils.limits import check_limit
 from ..adapters.channels import usable_info
 from ..adapters.forward import read_forward, read_space
-from ..core.limits import check_limit
-from ..estimate.classes import make_estimate
 from .activity import Distributed, Patches, Scene, checked_range
 from .fields import ForwardError
 from .noise import GaussianNoise, RecordedNoise, recorded_covariance
@@ -178,7 +177,7 @@ class Simulator:
             data, self._info, tmin, "simulated", nave, baseline=baseline, verbose="error"
         )
         outputs = np.pad(outputs, ((0, 0), (silent, 0)))
-        truth = make_estimate(outputs, self._space, tmin, 1 / self._info["sfreq"], None)
+        truth = self._space.plain_estimate(outputs, tmin, 1 / self._info["sfreq"])
         centres = np.vstack([part.centres for part in parts])
         return Simulation(evoked, truth, mne.transforms.apply_trans(self._to_mri, centres))
 

@@ -15,9 +15,9 @@ from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 
 from ..calibration.record import Calibration
+from ..comparison.results import Comparison
 from ..estimate.fit import Fit
 from ..estimate.labels import LabelTimeCourses
-from ..tables import Comparison
 from .style import COLORS, GREY, NANO, axes_or_new, finish, literal, percent
 
 _STRATA = ("vertices, prominent", "labels, prominent", "regions")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import mne
 import numpy as np
@@ -13,8 +13,8 @@ from scipy.spatial import KDTree
 from ..estimate.regions import Region
 from .style import percent
 
-Area: TypeAlias = Region | mne.Label | mne.BiHemiLabel
-Outlines: TypeAlias = Area | Sequence[Area] | Mapping[str, Area | Sequence[Area]] | None
+type Area = Region | mne.Label | mne.BiHemiLabel
+type Outlines = Area | Sequence[Area] | Mapping[str, Area | Sequence[Area]] | None
 
 HEMISPHERES = ("lh", "rh")
 _OUTLINE_COLORS = ("#000000", "#009E73", "#7B2CBF", "#0072B2", "#CC79A7", "#8B5A00")
@@ -121,7 +121,7 @@ def name_outlines(outlines: Outlines, subject: str | None) -> list[Outline]:
 def _areas(given: Any, subject: str | None) -> list[Area]:
     areas = list(given) if isinstance(given, list | tuple) else [given]
     for area in areas:
-        if not isinstance(area, Area):
+        if not isinstance(area, Area.__value__):
             raise TypeError(
                 f"outlines takes labels, and regions from stc.credible_regions(); got {area!r:.80}."
             )

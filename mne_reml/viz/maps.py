@@ -10,7 +10,7 @@ from matplotlib.colors import ListedColormap
 
 from .style import NANO, percent
 
-Kind = Literal["mean", "sd", "probability", "masked", "regions"]
+type Kind = Literal["mean", "sd", "probability", "masked", "regions"]
 
 _N_COLORS = 256
 _FAINT = 0.1  # of the colour limit; a dense map is transparent below it, to show the anatomy
@@ -130,8 +130,10 @@ def _check_estimate(stc: Any, kind: str, part: str) -> None:
     if part not in parts_of(stc):
         instead = "plot_volume" if part == "surface" else "plot_surface or plot_brain"
         raise TypeError(f"This estimate has no {part} sources; use {instead}.")
-    if kind not in get_args(Kind):
-        raise ValueError(f"kind must be one of {', '.join(get_args(Kind))}; got {kind!r}.")
+    if kind not in get_args(Kind.__value__):
+        raise ValueError(
+            f"kind must be one of {', '.join(get_args(Kind.__value__))}; got {kind!r}."
+        )
     if kind != "mean" and not hasattr(stc, "has_uncertainty"):
         raise TypeError(f'kind="{kind}" needs an estimate from mne_reml; a plain one has a mean.')
 
@@ -167,7 +169,7 @@ def _probabilities(stc: Any, kind: str, level: float) -> Any:
         return stc.probability_map()
     chances = np.zeros(len(stc.data))
     for region in stc.credible_regions(level):
-        inside = np.concatenate(list(map(np.isin, stc.vertices, region.vertices)))
+        inside = np.concatenate(list(map(np.isin, stc.vertices, region.vertices, strict=False)))
         chances = np.maximum(chances, region.probability * inside)
     return _scalar_like(stc, chances[:, None])
 

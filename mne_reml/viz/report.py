@@ -9,9 +9,9 @@ import matplotlib.pyplot as plt
 import mne
 from matplotlib.figure import Figure
 
-from ..display import html_table
+from .._utils.summaries import html_table
+from ..comparison.results import Comparison
 from ..estimate.regions import Region
-from ..tables import Comparison
 from . import charts
 from .maps import Kind, parts_of
 from .style import NANO, percent

@@ -1,7 +1,7 @@
 """Write the files that pin format version 1, and the numbers that they must give.
 
-Run it as ``python tests/data/make_fixture.py``. Once a version is released its files stay as
-they are: a new format gets new files beside them.
+It ran with the package at commit 61cacee, and is kept to show how. The tests use its ``numbers``.
+The files stay as they are: a new format gets new files beside them.
 """
 
 import tempfile
@@ -11,7 +11,6 @@ import mne
 import numpy as np
 
 import mne_reml
-from mne_reml import storage
 from mne_reml.datasets import template_head
 from mne_reml.priors import Focal
 
@@ -63,12 +62,11 @@ def main():
     average = table.average()
     combined = mne_reml.group_mean([average, 2 * average]).crop(0.01, 0.04)
 
-    prefix = f"v{storage.VERSION}"
     expected = {f"focal {name}": values for name, values in focal_numbers(focal).items()}
     for kind, stc in zip(KINDS, (focal, combined), strict=True):
-        stc.save(FOLDER / f"{prefix}-{kind}-stc.h5", overwrite=True)
+        stc.save(FOLDER / f"v1-{kind}-stc.h5")
         expected |= {f"{kind} {name}": values for name, values in numbers(stc).items()}
-    np.savez_compressed(FOLDER / f"{prefix}-expected.npz", **expected)
+    np.savez_compressed(FOLDER / "v1-expected.npz", **expected)
 
 
 if __name__ == "__main__":

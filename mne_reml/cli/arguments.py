@@ -1,0 +1,114 @@
+"""The commands and their arguments."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import mne_reml
+
+from .compare import run_compare
+from .demo import run_demo
+from .fit import run_fit
+
+_PRIOR_HELP = "focal, identity, smoothness, prelocalization, beamformer, or a .label file"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}. See {self.prog} --help.\n")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    """Build the parser. Each command sets ``run`` to its function."""
+    parser = _Parser(prog="mne-reml", description=mne_reml.__doc__)
+    parser.add_argument("--version", action="version", version=f"mne-reml {mne_reml.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, run: Callable[[argparse.Namespace], str], example: str) -> Any:
+        sub = commands.add_parser(
+            name,
+            help=run.__doc__,
+            description=run.__doc__,
+            epilog=f"example:\n  mne-reml {name} {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        sub.set_defaults(run=run)
+        sub.add_argument("--seed", type=int, default=0, help="of all random draws (default: 0)")
+        sub.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+        sub.add_argument("--traceback", action="store_true", help="show where an error arose")
+        return sub
+
+    add = command("demo", run_demo, "-o demo.png").add_argument
+    default = "mne-reml-demo.png"
+    add("-o", "--output", default=default, metavar="PNG", help=f"replaced (default: {default})")
+
+    fit = command("fit", run_fit, "s1-ave.fif s1-fwd.fif --cov s1-cov.fif -o s1-stc.h5")
+    _add_data_arguments(fit)
+    add = fit.add_argument_group("model").add_argument
+    several: dict[str, Any] = {"nargs": "+", "metavar": "PRIOR"}
+    add("--prior", action="extend", help=f"{_PRIOR_HELP} (default: focal identity)", **several)
+    _add_model_arguments(add)
+    add(
+        "--calibration",
+        default="auto",
+        metavar="{auto,none,FILE}",
+        help="simulate, which takes most of the time; leave intervals raw; or read a "
+        "calibration's .h5 file (default: auto)",
+    )
+    add("--pick-ori", choices=("auto", "normal", "vector"), default="auto", help="(default: auto)")
+    add = fit.add_argument_group("output").add_argument
+    add("-o", "--output", required=True, metavar="OUT", help="-stc.h5 is added unless it ends .h5")
+    add("--report", metavar="HTML", help="also write an MNE report")
+    add("--subjects-dir", metavar="DIR", help="for the report's maps (default: SUBJECTS_DIR)")
+    add("--overwrite", action="store_true", help="replace existing files")
+
+    example = "s1-ave.fif s1-fwd.fif --model plain identity --model v1 identity lh.V1.label"
+    compare = command("compare", run_compare, example)
+    _add_data_arguments(compare)
+    group = compare.add_argument_group("models")
+    add = group.add_mutually_exclusive_group(required=True).add_argument
+    add("--prior", action="extend", help=f"compare every subset of: {_PRIOR_HELP}", **several)
+    add(
+        "--model",
+        action="append",
+        nargs="+",
+        metavar=("NAME PRIOR", "PRIOR"),
+        help="a model's name and its priors; repeat for each model",
+    )
+    _add_model_arguments(group.add_argument)
+    add = compare.add_argument_group("output").add_argument
+    add("-o", "--output", metavar="CSV", help="also write the table to a file")
+    add("--overwrite", action="store_true", help="replace an existing file")
+    return parser
+
+
+def _add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("data").add_argument
+    add("evoked", metavar="AVE", help="the evoked responses (-ave.fif)")
+    add("forward", metavar="FWD", help="the forward model (-fwd.fif)")
+    add("--cov", help="the noise covariance (default: learned from the baseline and by ReML)")
+    add("--ica", help="an ICA that was already applied to the data, for the forward to match")
+    add("--condition", help="its name or index, if AVE holds several")
+    add("--channels", choices=("meg", "grad", "mag", "eeg"), help="use only these (default: all)")
+    add(
+        "--baseline",
+        nargs=2,
+        type=_number_or_none,
+        metavar=("TMIN", "TMAX"),
+        help="correct for this baseline first, as in: --baseline none 0",
+    )
+    add("--tmin", type=float, help="the start of the window, in seconds")
+    add("--tmax", type=float, help="its end, in seconds")
+
+
+def _add_model_arguments(add: Callable[..., Any]) -> None:
+    add("--loose", type=float, help="from 0 to 1 (default: 0.2 on a surface, 1 in a volume)")
+    add("--depth", type=_number_or_none, default=0.8, help="an exponent, or none (default: 0.8)")
+    add("--n-jobs", type=int, metavar="N", help="workers; the result does not depend on them")
+
+
+def _number_or_none(text: str) -> float | None:
+    try:
+        return None if text.lower() == "none" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a number or none, got {text!r}") from None

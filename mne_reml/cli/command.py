@@ -1,0 +1,39 @@
+"""Run a command, and turn its outcome into an exit status."""
+
+import sys
+from collections.abc import Sequence
+
+from .arguments import make_parser
+from .console import one_line, progress_to_stderr
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command.
+
+    Parameters
+    ----------
+    argv : list of str, optional
+        The arguments. By default, those of the process.
+
+    Returns
+    -------
+    int
+        The exit status: 0, or 1 after an error, or 130 after an interrupt. Wrong arguments
+        raise ``SystemExit(2)``.
+    """
+    args = make_parser().parse_args(argv)
+    try:
+        with progress_to_stderr(args.quiet):
+            result = args.run(args)
+    except KeyboardInterrupt:
+        print("mne-reml: interrupted", file=sys.stderr)
+        return 130
+    except Exception as error:
+        if args.traceback:
+            raise
+        print(f"mne-reml: error: {one_line(error)}", file=sys.stderr)
+        return 1
+    # A pipe on Windows may lack characters that a name or a unit has.
+    encoding = sys.stdout.encoding or "utf-8"
+    print(result.encode(encoding, "replace").decode(encoding))
+    return 0

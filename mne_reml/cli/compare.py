@@ -1,0 +1,44 @@
+"""``mne-reml compare``."""
+
+import argparse
+import csv
+from typing import Any
+
+import mne_reml
+
+from .console import say
+from .inputs import read_data, read_priors
+from .outputs import check_outputs
+
+
+def run_compare(args: argparse.Namespace) -> str:
+    """Find which priors the data support, by their evidence."""
+    check_outputs([args.output], args.overwrite, [args.evoked, args.forward, args.cov, args.ica])
+    models = mne_reml.every_subset(read_priors(args.prior)) if args.prior else {}
+    for name, *priors in args.model or []:
+        if not priors:
+            raise ValueError(f"--model takes a name and then its priors, got only {name!r}.")
+        if name in models:
+            raise ValueError(f"Two models are named {name!r}.")
+        models[name] = read_priors(priors)
+    evoked, fwd, options = read_data(args)
+
+    say(f"Scoring {len(models)} models ...")
+    table = mne_reml.compare_priors(evoked, fwd, models, **options)
+    if args.output is None:
+        return repr(table)
+    _write_table(table, args.output, args.overwrite)
+    return f"{table!r}\nWrote {args.output}"
+
+
+def _write_table(table: Any, name: str, overwrite: bool) -> None:
+    from .._io.storage import atomic
+
+    records = table._records()
+    with (
+        atomic(name, overwrite) as scratch,
+        scratch.open("w", newline="", encoding="utf-8") as file,
+    ):
+        writer = csv.DictWriter(file, list(records[0]))
+        writer.writeheader()
+        writer.writerows(records)

@@ -1,0 +1,1 @@
+"""The focal prior: candidate patches, and a Markov chain over them."""

@@ -1,0 +1,1 @@
+"""The noise in time, and what a baseline shows of it in space."""

@@ -1,0 +1,1 @@
+"""Distributions of the currents, and the intervals and regions that they give."""

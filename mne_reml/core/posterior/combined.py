@@ -1,0 +1,120 @@
+"""Distributions made from others: a linear view, an average over models, a group mean."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from .joint import Distribution, Rows, Times
+from .marginals import Marginals
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """``factor * rows @ base[:, times] + offset``. The base is shared and never copied."""
+
+    base: Distribution
+    rows: Rows
+    times: np.ndarray
+    factor: float = 1.0
+    offset: float | np.ndarray = 0.0  # one value, or (n_rows, 1)
+
+    @classmethod
+    def of(cls, base: Distribution) -> Self:
+        """View all of a distribution."""
+        return cls(base, None, np.arange(base.n_times))
+
+    def mapped(self, rows: sparse.csr_array) -> View:
+        """Apply a linear map over space."""
+        offset = rows @ np.broadcast_to(self.offset, (rows.shape[1], 1))
+        return replace(self, rows=rows if self.rows is None else rows @ self.rows, offset=offset)
+
+    def summed(self, weights: np.ndarray) -> View:
+        """Take a weighted sum over the viewed times."""
+        spread = np.zeros(self.base.n_times)
+        spread[self.times] = weights
+        base, offset = self.base.summed(spread), self.offset * float(weights.sum())
+        return replace(self, base=base, times=np.zeros(1, int), offset=offset)
+
+    def marginals(self) -> Marginals:
+        """Return the marginals before the factor and the offset."""
+        return self.base.marginals(self.rows, self.times)
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and the variance, each of shape (n_rows, n_times)."""
+        marginals = self.marginals()
+        return self.factor * marginals.mean + self.offset, self.factor**2 * marginals.variance()
+
+
+@dataclass(frozen=True, eq=False)
+class ModelAverage:
+    """Posteriors of the same outputs under several models, with their probabilities."""
+
+    parts: list[Distribution]
+    probabilities: np.ndarray
+
+    @property
+    def n_times(self) -> int:
+        """The number of time samples."""
+        return self.parts[0].n_times
+
+    def mean(self, rows: Rows = None, times: Times = slice(None)) -> np.ndarray:
+        """Return the mean, shape (n_rows, n_times)."""
+        terms = zip(self.probabilities, self.parts, strict=True)
+        return reduce(np.add, (probability * part.mean(rows, times) for probability, part in terms))
+
+    def marginals(self, rows: Rows = None, times: Times = slice(None)) -> Marginals:
+        """Return the marginal distributions, the spread between models included."""
+        parts = [part.marginals(rows, times) for part in self.parts]
+        return Marginals.mixed(parts, self.probabilities)
+
+    def envelope(self) -> np.ndarray:
+        """Return the background's power over what its prior expects, shape (n_times,)."""
+        return self.probabilities @ [part.envelope() for part in self.parts]
+
+    def summed(self, weights: np.ndarray) -> ModelAverage:
+        """Return the distribution of a weighted sum over time."""
+        return replace(self, parts=[part.summed(weights) for part in self.parts])
+
+
+@dataclass(frozen=True, eq=False)
+class GroupMean:
+    """The mean of the population that some subjects were drawn from."""
+
+    subjects: list[View]
+
+    @property
+    def n_times(self) -> int:
+        """The number of time samples."""
+        return len(self.subjects[0].times)
+
+    def mean(self, rows: Rows = None, times: Times = slice(None)) -> np.ndarray:
+        """Return the mean, shape (n_rows, n_times)."""
+        views = self._views(rows, times)
+        means = (
+            view.factor * view.base.mean(view.rows, view.times) + view.offset for view in views
+        )
+        return reduce(np.add, means) / len(views)
+
+    def marginals(self, rows: Rows = None, times: Times = slice(None)) -> Marginals:
+        """Add the spread of the subjects' means to their posterior variances."""
+        mean, count = self.mean(rows, times), len(self.subjects)
+        variance = np.zeros_like(mean)
+        for view in self._views(rows, times):
+            own_mean, own_variance = view.moments()
+            variance += (own_mean - mean) ** 2 / (count - 1) + own_variance / count
+        return Marginals.gaussian(mean, variance / count)
+
+    def envelope(self) -> np.ndarray:
+        """Return ones: the spread between subjects follows the activity by itself."""
+        return np.ones(self.n_times)
+
+    def summed(self, weights: np.ndarray) -> GroupMean:
+        """Return the distribution of a weighted sum over time."""
+        return GroupMean([view.summed(weights) for view in self.subjects])
+
+    def _views(self, rows: Rows, times: Times) -> list[View]:
+        views = [replace(view, times=view.times[times]) for view in self.subjects]
+        return views if rows is None else [view.mapped(rows) for view in views]

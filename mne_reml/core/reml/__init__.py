@@ -1,0 +1,1 @@
+"""Covariance components and their weights, and other ways to choose between models."""

@@ -1,0 +1,1 @@
+"""One fit, from whitened arrays to a posterior and its evidence."""

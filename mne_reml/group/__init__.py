@@ -1,0 +1,1 @@
+"""What several subjects have in common."""

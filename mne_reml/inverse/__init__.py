@@ -1,0 +1,1 @@
+"""The entry points, and the model that they build and apply."""

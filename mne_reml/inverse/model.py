@@ -1,0 +1,237 @@
+"""An inverse model: the costly part, built once and applied to any number of responses."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import mne
+import numpy as np
+from mne.utils import logger
+
+from .._utils.lazy import Lazy
+from .._utils.parallel import one_thread
+from .._utils.summaries import Summarized, counted
+from ..adapters.evoked import Recording
+from ..calibration.record import Calibration
+from ..core.noise.epoch import noise_level, whitened_samples
+from ..engine.evidence import log_evidence
+from ..engine.inference import Inference, infer
+from ..engine.solver import Solver
+from ..engine.workspace import Workspace
+from ..estimate.classes import Estimate
+from ..priors import Focal, Prior
+from ..simulation.fields import ForwardError
+from .automatic_calibration import Calibrator
+from .conditions import Conditions, Evokeds, name_conditions
+from .fit_report import report_fit
+from .joint import JointFit
+from .kernel import Kernel
+from .options import DEFAULTS, Options, Verbose, as_seed, checked_calibration
+
+
+class InverseModel(Summarized):
+    """Priors, a forward model and a noise model, ready for data.
+
+    Make one with :func:`make_inverse_model`. It also keeps the calibrations it has run, so
+    further like data get their intervals at once.
+
+    Attributes
+    ----------
+    priors : list
+        The priors, with names and labels resolved.
+    """
+
+    def __init__(
+        self, workspace: Workspace, priors: Sequence[Prior | Focal], options: Options = DEFAULTS
+    ) -> None:
+        self.priors, self._workspace = list(priors), workspace
+        self._seed, forward_error = as_seed(options.random_state), options.forward_error
+        self._calibration = checked_calibration(options.calibration)
+        if not isinstance(forward_error, ForwardError | None):
+            raise TypeError(
+                f"forward_error must be like ForwardError(shift=0.004), got {forward_error!r}."
+            )
+        error = forward_error or ForwardError()
+        self._calibrator = Calibrator(workspace, self.priors, error, self._seed, options.n_jobs)
+        with one_thread():
+            workspace.prepare(self.priors)
+
+    @property
+    def ch_names(self) -> list[str]:
+        """The channels that are used."""
+        return list(self._workspace.sensors.info.ch_names)
+
+    @property
+    def rank(self) -> int:
+        """The number of whitened sensor dimensions."""
+        return len(self._workspace.sensors.whitener)
+
+    @property
+    def vertices(self) -> list[np.ndarray]:
+        """The vertex numbers of the sources, as in an estimate."""
+        return [numbers.copy() for numbers in self._workspace.space.vertices]
+
+    def apply(
+        self,
+        evoked: mne.Evoked,
+        *,
+        tmin: float | None = None,
+        tmax: float | None = None,
+        weights: Mapping[str, float] | None = None,
+        verbose: Verbose = None,
+    ) -> Estimate:
+        """Estimate the sources of a response.
+
+        Parameters
+        ----------
+        evoked : mne.Evoked
+            With the model's channels, in any order.
+        tmin, tmax : float, optional
+            The window to fit and return, in seconds. The baseline informs the noise model
+            even when it lies outside.
+        weights : dict, optional
+            Hold the weights at these values, named and scaled as in ``stc.fit.weights``.
+            Those left out are 1 for the noise covariance and 0 otherwise.
+        verbose : bool, str or int, optional
+            As in MNE.
+
+        Returns
+        -------
+        source estimate
+            The same as from :func:`apply_inverse`.
+        """
+        with mne.use_log_level(verbose), one_thread():
+            recording = self._workspace.read(evoked, tmin, tmax)
+            return self._fit_jointly(recording, weights).estimate(np.ones(1))
+
+    def apply_conditions(
+        self,
+        evokeds: Evokeds,
+        *,
+        tmin: float | None = None,
+        tmax: float | None = None,
+        weights: Mapping[str, float] | None = None,
+        verbose: Verbose = None,
+    ) -> Conditions:
+        """Estimate several conditions under one shared prior, so that they can be contrasted.
+
+        Separate fits would learn separate priors, and their estimates would differ for that
+        reason alone. Here one linear kernel serves every condition.
+
+        Parameters
+        ----------
+        evokeds : dict or list of mne.Evoked
+            By name; a list is named by the comments. They must have the same times and
+            baseline, and share no trial. Their ``nave`` may differ.
+        tmin, tmax, weights, verbose
+            As in :meth:`apply`.
+
+        Returns
+        -------
+        Conditions
+            A mapping from names to estimates, with a ``contrast`` method.
+        """
+        named = name_conditions(evokeds)
+        with mne.use_log_level(verbose), one_thread():
+            recording = self._workspace.read_together([*named.values()], tmin, tmax)
+            return Conditions(list(named), self._fit_jointly(recording, weights))
+
+    def make_kernel(
+        self,
+        inst: mne.Evoked | Evokeds | mne.BaseEpochs | mne.io.BaseRaw,
+        *,
+        tmin: float | None = None,
+        tmax: float | None = None,
+        fmin: float | None = None,
+        fmax: float | None = None,
+        weights: Mapping[str, float] | None = None,
+        verbose: Verbose = None,
+    ) -> Kernel:
+        """Fit the prior to some data, and return the linear map from sensors to its mean.
+
+        The kernel passes the sources that these data support. With a focal prior it may pass
+        little else, so fit it to the activity that you will study.
+
+        Parameters
+        ----------
+        inst : mne.Evoked, dict or list of mne.Evoked, mne.Epochs or mne.io.Raw
+            Averages show the phase-locked sources. Epochs and Raw are fitted as single trials,
+            and show induced and ongoing activity too. They are read piece by piece, and
+            annotated bad spans are left out.
+        tmin, tmax : float, optional
+            The window to fit, in seconds.
+        fmin, fmax : float, optional
+            The frequencies to fit, in Hz. The kernel itself does not filter.
+        weights, verbose
+            As in :meth:`apply`.
+
+        Returns
+        -------
+        Kernel
+            For Epochs, Raw, and evoked and induced power.
+        """
+        workspace, band = self._workspace, (fmin, fmax)
+        with mne.use_log_level(verbose), one_thread():
+            if isinstance(inst, mne.BaseEpochs | mne.io.BaseRaw):
+                recording = workspace.read_trials(inst, tmin, tmax, band)
+            else:
+                named = name_conditions([inst] if isinstance(inst, mne.Evoked) else inst)
+                recording = workspace.read_together([*named.values()], tmin, tmax, band)
+            return Kernel.of(self._fit_jointly(recording, weights))
+
+    def _infer(
+        self, recording: Recording, weights: Mapping[str, float] | None = None
+    ) -> tuple[Solver, np.ndarray, Inference]:
+        """Fit one prior to the epochs of a recording; also return the solver and the samples."""
+        samples = whitened_samples(recording.epochs)
+        solver = self._workspace.solver(self.priors, samples, recording.baseline)
+        if weights is not None:
+            weights = _held_weights(weights, solver, noise_level(recording.epochs))
+        rng = np.random.default_rng(self._seed)
+        return solver, samples, infer(solver, recording.epochs, rng, weights, samples)
+
+    def _fit_jointly(self, recording: Recording, weights: Mapping[str, float] | None) -> JointFit:
+        """Fit one prior to the epochs of a recording, and report on it."""
+        workspace = self._workspace
+        solver, samples, inference = self._infer(recording, weights)
+        fitted = samples, recording.baseline, noise_level(recording.epochs), inference.solution
+        evidence = Lazy(partial(log_evidence, workspace, self.priors, *fitted, self._seed))
+        calibration: Lazy[Calibration | None]
+        if isinstance(self._calibration, str):
+            calibration = Lazy(partial(self._calibrator.for_data, *fitted))
+        else:
+            calibration = Lazy.known(self._calibration)
+        focal = next((prior for prior in self.priors if isinstance(prior, Focal)), None)
+        hints = workspace.dictionary(focal)[1] if focal else []
+        fit, predicted = report_fit(
+            solver, inference, recording, hints, evidence, workspace.has_covariance
+        )
+        logger.info(repr(fit))
+        if not inference.converged:
+            advice = " The chains disagree; try Focal(n_draws=4096)." if focal else ""
+            logger.warning(f"The fit has not converged.{advice}")
+        return JointFit(
+            workspace.space, workspace.sensors, recording, inference, predicted, fit, calibration
+        )
+
+    def _summary(self) -> dict[str, str]:
+        given = self._calibration
+        kind = "no" if given is None else "automatic" if isinstance(given, str) else "a given"
+        return {
+            "Priors": " + ".join(prior.name for prior in self.priors),
+            "Sensors": f"{counted(len(self.ch_names), 'channel')} of rank {self.rank}",
+            "Sources": self._workspace.space.describe(),
+            "Intervals": f"{kind} calibration",
+        }
+
+
+def _held_weights(weights: Mapping[str, float], solver: Solver, level: float) -> dict[str, float]:
+    """Bring weights from the units of a report to the solver's."""
+    reported_only = {"focal", "model error"} if solver.dictionary else set()
+    if unknown := set(weights) - set(solver.components) - reported_only:
+        raise ValueError(
+            f"Unknown weights {sorted(unknown)}; the model has {[*solver.components]}."
+        )
+    if not all(0 <= weight < np.inf for weight in weights.values()):
+        raise ValueError("Weights are variances: they must be finite and not negative.")
+    held = dict.fromkeys(solver.scales, 1.0) | dict(weights)
+    return {name: weight * (level if name in solver.noise else 1) for name, weight in held.items()}
