@@ -4,6 +4,8 @@ import json
 import re
 import runpy
 import shutil
+import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -13,10 +15,16 @@ import pytest
 
 import mne_reml
 from mne_reml._io import storage
-from mne_reml.estimate.reading import _RECORDS
+from mne_reml._io.distributions import DISTRIBUTIONS
+from mne_reml._io.kinds import Kind
+from mne_reml._io.trees import read_tree
+from mne_reml._io.version1 import _RECORDS
+from mne_reml.calibration.grid import AXES, FLOORS
+from mne_reml.core.posterior.combined import ModelAverage
 
 DATA = Path(__file__).parent / "data"
 FIXTURE = runpy.run_path(str(DATA / "make_fixture.py"))
+FURTHER = runpy.run_path(str(DATA / "make_further_v1.py"))
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +140,9 @@ def test_a_truncated_file(saved, share):
 @pytest.mark.parametrize("group", ["mnepython", "mne_reml"])
 def test_a_damaged_array(saved, group):
     with h5py.File(saved) as file:
-        arrays = [item for item in file[group].values() if isinstance(item, h5py.Dataset)]
+        items = []
+        file[group].visititems(lambda _, item: items.append(item))
+        arrays = [item for item in items if isinstance(item, h5py.Dataset)]
         largest = max(arrays, key=lambda array: array.size).id
         at = largest.get_offset() or largest.get_chunk_info(0).byte_offset
     content = bytearray(saved.read_bytes())
@@ -174,4 +184,156 @@ def test_version_1_files_still_give_their_numbers(close):
             close(values, expected[f"{kind} {name}"], 1e-6)
         with h5py.File(path) as file:
             records |= set(re.findall(r'"record": "(\w+)"', file["mne_reml/manifest"][()].decode()))
-    assert records == {record.__name__ for record in _RECORDS}
+    assert records == set(_RECORDS)
+
+
+@pytest.fixture(scope="module")
+def version_1(tmp_path_factory):
+    """A folder with one version-1 file of each kind."""
+    folder = tmp_path_factory.mktemp("version-1")
+    with tarfile.open(FURTHER["ARCHIVE"]) as archive:
+        archive.extractall(folder)
+    return folder
+
+
+@pytest.fixture
+def surface(version_1, tmp_path):
+    """A file of the present version that has every part: patches, background and calibration."""
+    mne_reml.read_source_estimate(version_1 / "v1-surface-stc.h5").save(tmp_path / "a")
+    return tmp_path / "a-stc.h5"
+
+
+def readings(path, kind="surface"):
+    return FURTHER["readings"](mne_reml.read_source_estimate(path), kind)
+
+
+@pytest.mark.parametrize("kind", FURTHER["KINDS"])
+def test_version_1_opens_whole_and_is_saved_as_the_present_one(version_1, kind, tmp_path, close):
+    old, new = version_1 / f"v1-{kind}-stc.h5", tmp_path / "a-stc.h5"
+    mne_reml.read_source_estimate(old).save(new)
+    with h5py.File(new) as file:
+        assert file["mne_reml"].attrs["version"] == 2 and "manifest" not in file["mne_reml"]
+    with np.load(version_1 / "expected.npz") as stored:
+        prefix = f"{kind} "
+        expected = {k.removeprefix(prefix): v for k, v in stored.items() if k.startswith(prefix)}
+    for path in (old, new):
+        found = readings(path, kind)
+        assert found.keys() == expected.keys()
+        for name, values in found.items():
+            close(values, expected[name], 1e-6)
+
+
+def test_a_version_1_calibration_opens_whole(version_1, tmp_path):
+    old = mne_reml.read_calibration(version_1 / "v1-cal.h5")
+    old.save(tmp_path / "a-cal.h5")
+    inside = mne_reml.read_source_estimate(version_1 / "v1-surface-stc.h5").calibration
+    for calibration in (old, mne_reml.read_calibration(tmp_path / "a-cal.h5")):
+        assert repr(calibration) == (version_1 / "calibration.txt").read_text("utf-8")
+        np.testing.assert_array_equal(calibration.maps.intervals, inside.maps.intervals)
+        np.testing.assert_array_equal(calibration.maps.regions, inside.maps.regions)
+
+
+def test_files_do_not_depend_on_the_axes_and_floors_of_new_calibrations(
+    version_1, surface, monkeypatch
+):
+    paths = [version_1 / "v1-surface-stc.h5", surface]
+    before = [readings(path) for path in paths]
+    for constants in (AXES, FLOORS):
+        for name in list(vars(constants)):
+            monkeypatch.setitem(vars(constants), name, None)
+    np.testing.assert_equal([readings(path) for path in paths], before)
+
+
+@pytest.mark.parametrize(
+    "part, name, reading",
+    [
+        ("axes", "parcel_counts", "label interval"),
+        ("axes", "log_snrs", "interval"),
+        ("axes", "prominences", "interval"),
+        ("axes", "nominal_z", "interval"),
+        ("floors", "relative_errors", "interval"),
+        ("floors", "blur", "regions 0.999 True"),
+        ("floors", "blur_of_extent", "regions 0.999 True"),
+    ],
+)
+def test_the_axes_and_floors_in_a_file_are_used(surface, part, name, reading):
+    before = readings(surface)
+    with h5py.File(surface, "a") as file:
+        group = file[f"mne_reml/uncertainty/calibration/maps/{part}"]
+        if name in group:
+            group[name][...] = group[name][()] / 2
+        else:
+            group.attrs[name] *= 30
+    after = readings(surface)
+    assert not np.array_equal(after[reading], before[reading])
+    np.testing.assert_array_equal(after["raw interval"], before["raw interval"])
+
+
+def test_what_a_later_release_adds_is_passed_over_or_named(surface):
+    before = readings(surface)
+    with h5py.File(surface, "a") as file:
+        file["mne_reml/fit"].attrs["a later field"] = 1.0
+        file["mne_reml/uncertainty/view/base/a later array"] = np.ones(3)
+    np.testing.assert_equal(readings(surface), before)
+    with h5py.File(surface, "a") as file:
+        file["mne_reml/uncertainty/view/base"].attrs["kind"] = "later"
+    with pytest.raises(ValueError, match="distribution of kind 'later'.*Upgrade"):
+        mne_reml.read_source_estimate(surface)
+
+
+def test_a_new_kind_of_distribution_needs_only_its_entry(stc, tmp_path, monkeypatch, close):
+    class Single(ModelAverage):
+        pass
+
+    uncertainty, space = stc._state()
+    base = Single([uncertainty.view.base], np.ones(1))
+    stc = stc.copy()._attach((uncertainty.with_view(base=base), space))
+    with pytest.raises(TypeError, match="Single cannot be saved"):
+        stc.save(tmp_path / "a")
+    kind = Kind(
+        Single,
+        lambda single: {"only": DISTRIBUTIONS.pack(single.parts[0])},
+        lambda tree: Single([DISTRIBUTIONS.unpack(tree["only"])], np.ones(1)),
+    )
+    monkeypatch.setitem(DISTRIBUTIONS.kinds, "single", kind)
+    stc.save(tmp_path / "a")
+    back = mne_reml.read_source_estimate(tmp_path / "a")
+    assert type(back._state()[0].view.base) is Single
+    close(back.variance, stc.variance)
+
+
+def test_every_field_of_the_report_is_saved_whatever_its_names(stc, tmp_path):
+    stc = stc.copy()
+    stc._fit = replace(stc.fit, hint_trust={"z/é": 0.25, "container": 0.5, "": 0.25})
+    stc.save(tmp_path / "a")
+    back = mne_reml.read_source_estimate(tmp_path / "a").fit
+    assert list(back.hint_trust) == ["z/é", "container", ""]
+    assert back.evidence() == stc.fit.evidence()
+    for name in vars(stc.fit).keys() - {"evidence", "sensors"}:
+        np.testing.assert_equal(getattr(back, name), getattr(stc.fit, name), name)
+
+
+def test_a_shared_array_is_stored_and_read_once(stc, tmp_path):
+    mne_reml.group_mean([stc, 2 * stc]).save(tmp_path / "a")
+    with h5py.File(tmp_path / "a-stc.h5") as file:
+        subjects = read_tree(file["mne_reml"])["uncertainty"]["view"]["base"]["subjects"]
+    first, second = (view["base"]["background"]["cross"] for view in subjects)
+    assert first is second
+
+
+@pytest.mark.parametrize("fault", ["missing array", "short axis", "wild index", "attribute"])
+def test_a_file_whose_parts_do_not_fit(surface, fault):
+    with h5py.File(surface, "a") as file:
+        group = file["mne_reml/uncertainty"]
+        snr = np.float64(group.attrs["snr"]).tobytes()
+        if fault == "missing array":
+            del group["view/base/timeline/data"]
+        elif fault == "short axis":
+            del group["calibration/maps/axes/log_snrs"]
+            group["calibration/maps/axes/log_snrs"] = [1.0, 2.0]
+        elif fault == "wild index":
+            group["view/base/patches/loadings/indices"][0] = 10**6
+    if fault == "attribute":
+        surface.write_bytes(surface.read_bytes().replace(snr, bytes(8)))
+    with pytest.raises(ValueError, match="damaged"):
+        mne_reml.read_source_estimate(surface)

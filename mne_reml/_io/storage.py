@@ -1,139 +1,70 @@
-"""The HDF5 format of estimates and calibrations.
+"""The HDF5 files of estimates and calibrations.
 
-Everything lies in the group ``mne_reml``. Its attributes give the format's version and the
-kind of content. Its dataset ``manifest`` is JSON that describes a tree of records and
-refers to the numbered arrays beside it. Only listed record types are ever constructed.
+Everything lies in the group ``mne_reml``. Its attributes give the format's version and the kind
+of content, and the rest is a tree of named arrays. Readers pass over names that they do not know.
 """
 
-import dataclasses
-import json
-import os
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from scipy import sparse
+from . import version1
+from .targets import PathLike
+from .trees import Tree, UnknownKindError, read_tree, write_tree
 
-from .._utils.lazy import Lazy
-
-VERSION = 1
-type PathLike = str | os.PathLike[str]
+VERSION = 2
 _GROUP = "mne_reml"
-_CHECKED_BYTES = 4096  # below which a checksum's index would outweigh the array
-_SPARSE = {"csr": sparse.csr_array, "csc": sparse.csc_array}
+# HDF5's structures of this release have checksums, which guard the attributes too.
+_HDF5_RELEASE = ("v110", "v110")
+_DAMAGE = (OSError, LookupError, TypeError, ValueError, AttributeError, RuntimeError)
 
 
-def check_target(fname: PathLike, overwrite: bool) -> Path:
-    """Refuse, before any work, a file that cannot or may not be written."""
-    path = Path(fname).expanduser()
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder; name a file.")
-    if path.exists() and not overwrite:
-        raise FileExistsError(f"{path} exists. Pass overwrite=True to replace it.")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"The folder {path.parent} does not exist.")
-    return path
+class _RefusedError(ValueError):
+    """A sound file that is not what was asked for."""
 
 
-@contextmanager
-def atomic(fname: PathLike, overwrite: bool) -> Iterator[Path]:
-    """Yield a scratch path that replaces the target only once it is complete."""
-    path = check_target(fname, overwrite).resolve()
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
-        scratch = Path(folder) / "scratch-stc.h5"
-        yield scratch
-        with scratch.open("r+b") as file:  # or a power cut could leave an empty target
-            os.fsync(file.fileno())
-        os.replace(scratch, path)
-
-
-def write(path: Path, kind: str, content: Any) -> None:
-    """Add a tree of dataclasses, containers and arrays to a file."""
+def write(path: Path, kind: str, tree: Tree) -> None:
+    """Add a tree to a file, as content of the given kind."""
     import h5py
 
-    arrays: dict[int, tuple[str, np.ndarray]] = {}
-    manifest = json.dumps(_encode(content, arrays))
-    with h5py.File(path, "a") as file:
-        group = file.create_group(_GROUP)
-        group.attrs.update(version=VERSION, kind=kind)
-        group["manifest"] = manifest
-        for name, array in arrays.values():
-            # The checksum turns a damaged copy into an error.
-            group.create_dataset(name, data=array, fletcher32=array.nbytes >= _CHECKED_BYTES)
+    with h5py.File(path, "a", libver=_HDF5_RELEASE) as file:
+        write_tree(file.create_group(_GROUP), tree | {"version": VERSION, "kind": kind})
 
 
-def read(fname: PathLike, kind: str, types: Sequence[type]) -> Any:
-    """Read what :func:`write` wrote, constructing only ``types``."""
-    import h5py
-
+def read[T](fname: PathLike, kind: str, unpack: Callable[[Tree], T]) -> T:
+    """Read a file of any version as a tree of the present one, and return ``unpack(tree)``."""
     path = Path(fname).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"{path} does not exist.")
     try:
-        with h5py.File(path, "r") as file:
-            if _GROUP not in file:
-                raise ValueError(
-                    f"{path} holds no mne_reml {kind}. Plain estimates are read with "
-                    "mne.read_source_estimate."
-                )
-            group = file[_GROUP]
-            if group.attrs["version"] > VERSION:
-                raise ValueError(
-                    f"{path} has format version {group.attrs['version']}, and this mne_reml reads "
-                    f"up to {VERSION}. Upgrade mne_reml."
-                )
-            if (found := group.attrs["kind"]) != kind:
-                reader = f"mne_reml.read_{found.replace(' ', '_')}"
-                raise ValueError(f"{path} holds a {found}, not a {kind}. Read it with {reader}.")
-            manifest = json.loads(group["manifest"][()])
-            return _decode(manifest, group, {cls.__name__: cls for cls in types})
+        return unpack(_current_tree(path, kind))
     except PermissionError:
         raise
-    except (OSError, KeyError, TypeError, UnicodeError, json.JSONDecodeError) as error:
+    except _RefusedError as error:
+        raise ValueError(f"{path} {error}") from None
+    except UnknownKindError as error:
+        raise ValueError(f"{path} holds {error}, which is new. Upgrade mne_reml.") from None
+    except _DAMAGE as error:
         raise ValueError(
             f"{path} is truncated, damaged or not HDF5 ({error}). Copy or write it again."
         ) from error
 
 
-def _encode(value: Any, arrays: dict[int, tuple[str, np.ndarray]]) -> Any:
-    if isinstance(value, np.ndarray):  # by identity, so shared arrays are stored once
-        return {"array": arrays.setdefault(id(value), (str(len(arrays)), value))[0]}
-    if sparse.issparse(value):
-        parts = [value.data, value.indices, value.indptr]
-        return {"sparse": value.format, "parts": _encode(parts, arrays), "shape": value.shape}
-    if isinstance(value, Lazy):
-        return {"lazy": _encode(value(), arrays)}
-    if dataclasses.is_dataclass(value):
-        names = [
-            field.name for field in dataclasses.fields(value) if not field.metadata.get("skip")
-        ]
-        fields = {name: _encode(getattr(value, name), arrays) for name in names}
-        return {"record": type(value).__name__, "fields": fields}
-    if isinstance(value, dict):
-        return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
-    if isinstance(value, list | tuple):
-        return [_encode(item, arrays) for item in value]
-    return value.item() if isinstance(value, np.generic) else value
+def _current_tree(path: Path, kind: str) -> Tree:
+    import h5py
 
-
-def _decode(node: Any, group: Any, types: dict[str, type]) -> Any:
-    def each(items: dict[str, Any]) -> dict[str, Any]:
-        return {key: _decode(item, group, types) for key, item in items.items()}
-
-    if isinstance(node, list):
-        return [_decode(item, group, types) for item in node]
-    if not isinstance(node, dict):
-        return node
-    if "array" in node:
-        return group[node["array"]][()]
-    if "sparse" in node:
-        parts = tuple(_decode(node["parts"], group, types))
-        matrix = _SPARSE[node["sparse"]](parts, shape=tuple(node["shape"]))
-        matrix.check_format(full_check=True)
-        return matrix
-    if "lazy" in node:
-        return Lazy.known(_decode(node["lazy"], group, types))
-    return each(node["dict"]) if "dict" in node else types[node["record"]](**each(node["fields"]))
+    with h5py.File(path, "r") as file:
+        if _GROUP not in file:
+            raise _RefusedError(
+                f"holds no mne_reml {kind}. Plain estimates are read with mne.read_source_estimate."
+            )
+        group = file[_GROUP]
+        if (version := group.attrs["version"]) > VERSION:
+            raise _RefusedError(
+                f"has format version {version}, and this mne_reml reads up to {VERSION}. "
+                "Upgrade mne_reml."
+            )
+        if (found := group.attrs["kind"]) != kind:
+            reader = f"mne_reml.read_{found.replace(' ', '_')}"
+            raise _RefusedError(f"holds a {found}, not a {kind}. Read it with {reader}.")
+        tree = read_tree(group)
+    return version1.migrate(tree) if version == 1 else tree

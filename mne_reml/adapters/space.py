@@ -86,15 +86,16 @@ class Space:
         vertices = [numbers.copy() for numbers in self.vertices]
         return _PLAIN_CLASSES[self.kind][vector](data, vertices, tmin, tstep, self.subject)
 
-    def parcels(self, vector: bool) -> Parcels:
+    def parcels(self, counts: tuple[int, ...], vector: bool) -> Parcels:
         """Return the parcellations that calibration measures labels against."""
         assert self.positions is not None
-        if vector not in self._parcels:
-            self._parcels[vector] = Parcels.build(self.positions, None if vector else self.normals)
-        return self._parcels[vector]
+        if (counts, vector) not in self._parcels:
+            normals = None if vector else self.normals
+            self._parcels[counts, vector] = Parcels.build(counts, self.positions, normals)
+        return self._parcels[counts, vector]
 
     @cached_property
-    def _parcels(self) -> dict[bool, Parcels]:
+    def _parcels(self) -> dict[tuple[tuple[int, ...], bool], Parcels]:
         return {}
 
     def subset(self, locations: np.ndarray) -> Space:

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import special
 
 from .._utils.parallel import run_all
-from ..core.posterior.widths import LOG_SNRS, NOMINAL_Z, PROMINENCES, WidthMaps
+from ..core.posterior.widths import WidthMaps
+from .grid import AXES, FLOORS
 from .record import Calibration, Coverage
 from .tally import Z_EDGES, Tally
 
@@ -49,14 +50,15 @@ def fit_maps(tallies: Sequence[Tally], pooled: bool = False) -> WidthMaps:
         histograms[:] = np.array(totals)[:, :, :, None]
     weights = _snr_weights([tally.snr for tally in tallies], _INTERVAL_BANDWIDTH)
     by_snr = np.tensordot(weights, histograms, 1)
-    steps = np.subtract.outer(*[np.arange(len(PROMINENCES))] * 2)
+    steps = np.subtract.outer(*[np.arange(len(AXES.prominences))] * 2)
     # The heavy tail matters only to a stratum that hardly any simulation reached.
     borrowed = 0.1 ** np.abs(steps) @ by_snr
     regions = np.concatenate([tally.regions[:, 1] for tally in tallies])
     region_snrs = np.concatenate([tally.region_snrs for tally in tallies])
     region_weights = _snr_weights(region_snrs, _REGION_BANDWIDTH)
     intervals = _invert(borrowed, _SPARE_MISSES * _share_of_one_value(histograms, weights, by_snr))
-    return WidthMaps(np.moveaxis(intervals, 0, 2), _invert(region_weights @ regions, np.zeros(1)))
+    region_widths = _invert(region_weights @ regions, np.zeros(1))
+    return WidthMaps(np.moveaxis(intervals, 0, 2), region_widths, AXES, FLOORS)
 
 
 def _share_of_one_value(
@@ -78,8 +80,8 @@ def _share_of_one_value(
 
 def _snr_weights(snrs: Sequence[float] | np.ndarray, bandwidth: float) -> np.ndarray:
     """Weigh simulations for each SNR of the grid, shape (n_snrs, n); the nearest always count."""
-    log_snrs = np.clip(np.log(np.maximum(snrs, 1.0)), LOG_SNRS[0], LOG_SNRS[-1])
-    return np.exp(-0.5 * ((LOG_SNRS[:, None] - log_snrs) / bandwidth) ** 2)
+    log_snrs = np.clip(np.log(np.maximum(snrs, 1.0)), AXES.log_snrs[0], AXES.log_snrs[-1])
+    return np.exp(-0.5 * ((AXES.log_snrs[:, None] - log_snrs) / bandwidth) ** 2)
 
 
 def _invert(histograms: np.ndarray, margins: np.ndarray) -> np.ndarray:
@@ -89,12 +91,12 @@ def _invert(histograms: np.ndarray, margins: np.ndarray) -> np.ndarray:
     """
     from sklearn.isotonic import isotonic_regression
 
-    levels = special.erf(NOMINAL_Z / np.sqrt(2))
+    levels = special.erf(AXES.nominal_z / np.sqrt(2))
     # The last bin is what no width reaches, such as a truth that no draw came near.
     flat = histograms.reshape(-1, len(Z_EDGES))
     margins = np.broadcast_to(margins, histograms.shape[:-1]).reshape(-1, 1)
     aims = levels + np.minimum(margins * levels**4, (1 - levels) / 2)
-    widths = np.tile(NOMINAL_Z, (len(flat), 1))
+    widths = np.tile(AXES.nominal_z, (len(flat), 1))
     for row in np.flatnonzero(flat[:, :-1].any(axis=1)):
         achieved = np.r_[0, np.cumsum(flat[row, :-1])] / flat[row].sum()
         reached = np.flatnonzero(np.r_[True, np.diff(achieved) > 0])
@@ -143,7 +145,7 @@ def _by_stratum(tallies: list[Tally], covered: np.ndarray) -> dict[str, Coverage
     shares = np.array([tally.shares for tally in tallies])
     present = np.array([tally.intervals[0].any(axis=-1) for tally in tallies])
     high = np.array([tally.snr > _HIGH_SNR for tally in tallies])[:, None, None, None]
-    prominent = np.r_[PROMINENCES >= 0.5, False]
+    prominent = np.r_[AXES.prominences >= 0.5, False]
     strata = {
         "": shares,
         ", prominent": present * prominent,

@@ -1,12 +1,18 @@
 """A fitted calibration, and its file."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .._io import storage
+from .._io.maps import MAPS
+from .._io.targets import PathLike, atomic
+from .._io.trees import Tree, attributes, entries
 from ..core.posterior.widths import WidthMaps
+
+_COVERAGE = ("levels", "before", "after", "n_simulations")
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +64,7 @@ class Calibration:
     description: dict[str, Any]
     coverage: dict[str, Coverage]
 
-    def save(self, fname: storage.PathLike, *, overwrite: bool = False) -> None:
+    def save(self, fname: PathLike, *, overwrite: bool = False) -> None:
         """Write an HDF5 file that :func:`mne_reml.read_calibration` reads.
 
         Parameters
@@ -68,8 +74,8 @@ class Calibration:
         overwrite : bool
             Whether an existing file may be replaced.
         """
-        with storage.atomic(fname, overwrite) as scratch:
-            storage.write(scratch, "calibration", self)
+        with atomic(fname, overwrite) as scratch:
+            storage.write(scratch, "calibration", pack_calibration(self))
 
     def __repr__(self) -> str:
         """Tabulate the coverage at 95% before and after."""
@@ -81,10 +87,23 @@ class Calibration:
         return "\n".join(lines)
 
 
-RECORDS = (Calibration, Coverage, WidthMaps)
+def pack_calibration(calibration: Calibration) -> Tree:
+    """Return the tree that a file holds of a calibration."""
+    rows = calibration.coverage.items()
+    return {
+        "maps": MAPS.pack(calibration.maps),
+        "description": json.dumps(calibration.description, default=np.generic.item),
+        "coverage": [attributes(row, _COVERAGE) | {"stratum": name} for name, row in rows],
+    }
 
 
-def read_calibration(fname: storage.PathLike) -> Calibration:
+def unpack_calibration(tree: Tree) -> Calibration:
+    """Undo :func:`pack_calibration`."""
+    coverage = {row["stratum"]: Coverage(**entries(row, _COVERAGE)) for row in tree["coverage"]}
+    return Calibration(MAPS.unpack(tree["maps"]), json.loads(tree["description"]), coverage)
+
+
+def read_calibration(fname: PathLike) -> Calibration:
     """Read a calibration.
 
     Parameters
@@ -97,4 +116,4 @@ def read_calibration(fname: storage.PathLike) -> Calibration:
     Calibration
         To pass as ``calibration=``.
     """
-    return storage.read(fname, "calibration", RECORDS)
+    return storage.read(fname, "calibration", unpack_calibration)

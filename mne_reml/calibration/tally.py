@@ -10,15 +10,16 @@ from scipy.spatial.distance import cdist
 from ..core.posterior.joint import Posterior
 from ..core.posterior.marginals import least_z
 from ..core.posterior.sources import Source
-from ..core.posterior.widths import PROMINENCES, Parcels, prominence_rank, relative_error
+from ..core.posterior.widths import Parcels
 from ..engine.inference import Inference
+from .grid import AXES, FLOORS
 
 # Fine where intervals are about right, and far enough for a prior that is plainly wrong.
 # The first edges serve silent sources whose mean is far smaller than its SD.
 Z_EDGES = np.r_[
     0, np.geomspace(2e-3, 0.2, 18), np.arange(0.25, 3.99, 0.05), np.geomspace(4, 1e4, 101)
 ]
-N_BINS = len(PROMINENCES) + 1  # the last holds values that are exactly zero
+N_BINS = len(AXES.prominences) + 1  # the last holds values that are exactly zero
 _PER_BIN = 40
 _LIKELY = 0.9  # a region is conditional on its source existing, which doubtful ones often do not
 _SAME_SOURCE = 0.04  # m; a region further from every true source describes none of them
@@ -69,7 +70,7 @@ def tally(
         posterior.summed(weights), mean @ weights[:, None], truth @ weights[:, None], parcels, rng
     )
     matches = _matches(inference.sources, centres, positions)
-    z = [[source.least_z(positions, blur)[at] for blur in (False, True)] for source, at in matches]
+    z = [[source.least_z(positions, blur)[at] for blur in (None, FLOORS)] for source, at in matches]
     return Tally(
         inference.snr,
         np.stack([single[0], averaged[0]], axis=1).astype(np.float32),
@@ -100,9 +101,8 @@ def _intervals(
     chosen_rows, chosen_times, strata = [], [], []
     for scale, (rows, values) in enumerate(zip(maps, magnitudes, strict=True)):
         prominence = values[:, times] / max(values.max(), 1e-300)
-        bins = np.where(prominence > 0, np.rint(prominence_rank(prominence)), N_BINS - 1).astype(
-            int
-        )
+        ranks = np.rint(AXES.prominence_rank(prominence))
+        bins = np.where(prominence > 0, ranks, N_BINS - 1).astype(int)
         unbiased = bins[:, np.isin(times, anywhere)].ravel()
         shares[scale] = np.bincount(unbiased, minlength=N_BINS) / len(unbiased)
         order = rng.permutation(bins.size)
@@ -115,7 +115,7 @@ def _intervals(
     at = np.arange(len(stratum)), np.concatenate(chosen_times)
     raw, true = posterior.marginals(rows, times), (rows @ truth[:, times])[at]
     histograms = np.zeros((2, len(maps) * N_BINS, len(Z_EDGES)))
-    widened = raw.widened(relative_error(stratum // N_BINS), posterior.envelope()[times])
+    widened = raw.widened(FLOORS.relative_error(stratum // N_BINS), posterior.envelope()[times])
     for histogram, marginals in zip(histograms, (raw, widened), strict=True):
         z = least_z(marginals.cases()[:, :, at[0], at[1]], true, rng)
         np.add.at(histogram, (stratum, _z_bins(z)), 1 / np.bincount(stratum)[stratum])

@@ -32,7 +32,7 @@ def run_compare(args: argparse.Namespace) -> str:
 
 
 def _write_table(table: Any, name: str, overwrite: bool) -> None:
-    from .._io.storage import atomic
+    from .._io.targets import atomic
 
     records = table._records()
     with (

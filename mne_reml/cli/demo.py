@@ -18,7 +18,7 @@ _DEMO_SIMULATIONS = 40  # a third of the default, to finish within a minute
 
 def run_demo(args: argparse.Namespace) -> str:
     """Simulate EEG on a template head, invert it, and draw the result. It downloads nothing."""
-    from .._io.storage import atomic
+    from .._io.targets import atomic
 
     if not args.output.lower().endswith(".png"):
         raise ValueError(f"The picture's name must end in .png, got {args.output!r}.")

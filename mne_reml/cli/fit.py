@@ -14,7 +14,7 @@ from .outputs import check_outputs
 
 def run_fit(args: argparse.Namespace) -> str:
     """Estimate the sources of one response, and save them with their uncertainty."""
-    from .._io.storage import atomic
+    from .._io.targets import atomic
     from ..estimate.base import h5_name
 
     output = h5_name(args.output)

@@ -10,7 +10,7 @@ def check_outputs(
     """Refuse, before any work, files that cannot or may not be written."""
     from tempfile import TemporaryFile
 
-    from .._io.storage import check_target
+    from .._io.targets import check_target
 
     taken = {Path(name).expanduser().resolve() for name in inputs if name}
     for name in (name for name in outputs if name is not None):

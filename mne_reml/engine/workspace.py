@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 
 import mne
 import numpy as np
@@ -94,12 +94,16 @@ class Workspace:
         self._lasting = _Shelf(self.context)
         self._recent: list[_Shelf] = []
         self._dictionaries: dict[Focal, tuple[Dictionary, list[str]]] = {}
+        self._parcels: dict[tuple[int, ...], Parcels] = {}
 
-    @cached_property
-    def parcels(self) -> Parcels:
-        """The stand-ins for labels on which calibration measures coverage."""
-        normals = None if self.lead.vector else self.space.normals
-        return Parcels.build(self.lead.positions, normals, self.anatomy.graph)
+    def parcels(self, counts: tuple[int, ...]) -> Parcels:
+        """Return the stand-ins for labels on which calibration measures coverage."""
+        if counts not in self._parcels:
+            normals = None if self.lead.vector else self.space.normals
+            self._parcels[counts] = Parcels.build(
+                counts, self.lead.positions, normals, self.anatomy.graph
+            )
+        return self._parcels[counts]
 
     def prepare(self, priors: Sequence[Prior | Focal]) -> None:
         """Build what does not depend on the data, so that a faulty prior fails early."""

@@ -9,6 +9,7 @@ from mne.utils import warn
 from scipy import sparse
 
 from .._io import storage
+from .._io.targets import PathLike, atomic
 from .._utils.summaries import Summarized, counted, time_span
 from ..adapters.evoked import time_window
 from ..adapters.space import PlainEstimate, Space
@@ -17,6 +18,7 @@ from .carrying import CarriesUncertainty, data_checksum
 from .fit import Fit
 from .labels import LabelTimeCourses, label_weights
 from .regions import Region, credible_regions
+from .stored import Stored, pack_estimate
 
 
 class UncertainEstimate(CarriesUncertainty, Summarized):
@@ -195,7 +197,7 @@ class UncertainEstimate(CarriesUncertainty, Summarized):
 
     def save(
         self,
-        fname: storage.PathLike,
+        fname: PathLike,
         ftype: str = "auto",
         *,
         overwrite: bool = False,
@@ -224,14 +226,10 @@ class UncertainEstimate(CarriesUncertainty, Summarized):
             warn(f"A .{ftype} file holds the mean only. Save as .h5 to keep the uncertainty.")
             plain.save(fname, ftype, overwrite=overwrite, verbose=verbose)
             return
-        with storage.atomic(h5_name(name), overwrite) as scratch, mne.use_log_level(verbose):
+        with atomic(h5_name(name), overwrite) as scratch, mne.use_log_level(verbose):
             plain.save(scratch, "h5", verbose="error")
-            content = {
-                "state": self._state(),
-                "fit": self._fit,
-                "checksum": data_checksum(self.data),
-            }
-            storage.write(scratch, "source estimate", content)
+            stored = Stored(self._state(), self._fit, data_checksum(self.data))
+            storage.write(scratch, "source estimate", pack_estimate(stored))
 
     def _summary(self) -> dict[str, str]:
         state, whose = self._state(), f" of {self.subject}" if self.subject else ""
@@ -246,6 +244,6 @@ class UncertainEstimate(CarriesUncertainty, Summarized):
         return summary
 
 
-def h5_name(fname: storage.PathLike) -> str:
+def h5_name(fname: PathLike) -> str:
     """Complete a file name as MNE does."""
     return str(fname) if str(fname).endswith(".h5") else f"{fname}-stc.h5"

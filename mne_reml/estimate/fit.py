@@ -1,6 +1,6 @@
 """What a fit found, beside the currents."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 import mne
@@ -73,7 +73,7 @@ class Fit:
     lambda2: float
     baseline_power: float | None
     evidence: Lazy[tuple[float, float, float]]
-    sensors: SensorFit | None = field(default=None, metadata={"skip": True})
+    sensors: SensorFit | None = None  # not saved
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Share rather than copy."""

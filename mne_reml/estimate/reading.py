@@ -3,29 +3,14 @@
 from pathlib import Path
 
 from .._io import storage
-from ..adapters.space import Space
-from ..calibration.record import RECORDS as CALIBRATION_RECORDS
-from ..core.noise.temporal import TemporalCovariance
-from ..core.posterior.combined import GroupMean, ModelAverage, View
-from ..core.posterior.joint import Background, Posterior, Timeline
-from ..core.posterior.mixture import PatchMixture
-from ..core.posterior.sources import Source
-from ..core.reml.components import SourceCovariance
+from .._io.targets import PathLike
 from .base import h5_name
 from .carrying import data_checksum
 from .classes import CLASSES, Estimate
-from .fit import Fit
-from .uncertainty import Uncertainty
-
-# The names and fields of these classes are the file format. Changing one needs a migration.
-_RECORDS = (
-    *CALIBRATION_RECORDS,
-    *(Background, Fit, GroupMean, ModelAverage, PatchMixture, Posterior, Source),
-    *(SourceCovariance, Space, TemporalCovariance, Timeline, Uncertainty, View),
-)
+from .stored import unpack_estimate
 
 
-def read_source_estimate(fname: storage.PathLike) -> Estimate:
+def read_source_estimate(fname: PathLike) -> Estimate:
     """Read an estimate with its intervals, regions, label courses and report.
 
     Parameters
@@ -41,11 +26,11 @@ def read_source_estimate(fname: storage.PathLike) -> Estimate:
     from h5io import read_hdf5
 
     path = Path(h5_name(fname)).expanduser()
-    content = storage.read(path, "source estimate", _RECORDS)
+    stored = storage.read(path, "source estimate", unpack_estimate)
     # Not mne.read_source_estimate, which would prefer .stc files of the same name.
     mean = read_hdf5(path, title="mnepython")
     estimate = CLASSES[mean.pop("src_type"), mean["data"].ndim == 3](**mean)
-    if data_checksum(estimate.data) != content["checksum"]:
+    if data_checksum(estimate.data) != stored.checksum:
         raise ValueError(f"{path} is damaged: the mean has changed. Copy or write it again.")
-    estimate._fit = content["fit"]
-    return estimate._attach(content["state"])
+    estimate._fit = stored.fit
+    return estimate._attach(stored.state)

@@ -124,7 +124,7 @@ def credible_regions(
     for source in uncertainty.sources:
         assert patches is not None and space.positions is not None and space.normals is not None
         calibration = uncertainty.calibration() if calibrated else None
-        z = source.least_z(space.positions, blurred=calibration is not None)
+        z = source.least_z(space.positions, calibration.maps.floors if calibration else None)
         width = calibration.maps.region_z(level, source.snr) if calibration else nominal
         inside = space.subset(np.flatnonzero(z <= width))
         points, peak = space.positions[z <= width], int(z.argmin())

@@ -14,7 +14,7 @@ from ..calibration.record import Calibration
 from ..core.posterior.combined import GroupMean, View
 from ..core.posterior.marginals import Marginals
 from ..core.posterior.sources import Source
-from ..core.posterior.widths import relative_error, z_of
+from ..core.posterior.widths import z_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +114,9 @@ class Uncertainty:
         Prominence is judged against the whole estimate, so that a value's interval is the
         same whichever other rows and times are asked for.
         """
-        view, marginals = self.view, self.marginals
+        view, marginals, calibration = self.view, self.marginals, self.calibration()
+        assert calibration is not None
+        axes, floors = calibration.maps.axes, calibration.maps.floors
         with one_thread():
             envelope = view.base.envelope()[view.times]
             is_whole = view.rows is None and len(view.times) == view.base.n_times
@@ -123,11 +125,11 @@ class Uncertainty:
             scales = np.zeros(len(whole))
             reference = np.full(len(whole), max(whole.max(), -whole.min()))
         else:
-            parcels = self.origin.parcels(vector=len(whole) > len(self.origin))
+            parcels = self.origin.parcels(axes.parcel_counts, vector=len(whole) > len(self.origin))
             scales, totals = parcels.locate(view.rows)
             peaks = np.log(parcels.peaks(whole))
             reference = totals * np.exp(np.interp(scales, np.arange(len(peaks)), peaks))
-        marginals = marginals.widened(relative_error(scales), envelope)
+        marginals = marginals.widened(floors.relative_error(scales), envelope)
         rows = marginals.uncertain_rows()
         prominence = np.abs(marginals.mean[rows])
         prominence /= np.maximum(reference[rows], 1e-300)[:, None]

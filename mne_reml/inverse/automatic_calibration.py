@@ -9,6 +9,7 @@ from mne.utils import logger
 
 from .._utils.parallel import one_thread
 from ..calibration.fitting import fit_calibration
+from ..calibration.grid import AXES
 from ..calibration.record import Calibration
 from ..calibration.tally import Tally, tally
 from ..core.noise.baseline import Baseline
@@ -151,7 +152,8 @@ def score_inference(
     rng: np.random.Generator,
 ) -> Tally:
     """Tally one fit against true outputs (n_outputs, n_times) and centres (locations)."""
-    return tally(inference, truth, centres, workspace.parcels, workspace.lead.positions, rng)
+    parcels = workspace.parcels(AXES.parcel_counts)
+    return tally(inference, truth, centres, parcels, workspace.lead.positions, rng)
 
 
 def _simulated_trial(

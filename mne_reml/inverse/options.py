@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._io.storage import PathLike
+from .._io.targets import PathLike
 from ..calibration.record import Calibration, read_calibration
 from ..engine.workspace import WorkspaceOptions
 from ..simulation.fields import ForwardError

@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from .mixture import PatchMixture
+from .widths import Floors
 
 _SAME_PLACE = 0.012  # m; patches this near a source's mode are parts of it
 _NEARBY = 0.02  # m; further away, a patch must explain the same data to be the same source
@@ -16,9 +17,6 @@ _SAME_SIGNAL = 0.6  # cosine
 _STEPS_BETWEEN_PARTS = 2.5
 _SAME_TIMING = 0.8  # squared cosine
 _LEAST_PROBABILITY = 0.05
-# A floor under calibrated regions. A wide source errs more, since its shape is unknown.
-_BLUR = 0.001  # m
-_BLUR_OF_EXTENT = 0.15
 
 
 @dataclass(frozen=True)
@@ -46,23 +44,23 @@ class Source:
     snr: float
     extent: float
 
-    def least_z(self, positions: np.ndarray, blurred: bool) -> np.ndarray:
+    def least_z(self, positions: np.ndarray, floors: Floors | None) -> np.ndarray:
         """Rank all locations by density; return the z at which each enters the region.
 
-        A region of level c holds the locations with z ≤ Φ⁻¹((1 + c) / 2). If ``blurred``,
+        A region of level c holds the locations with z ≤ Φ⁻¹((1 + c) / 2). Blurred by ``floors``,
         every location has a finite z, so a region can grow beyond the draws.
         """
         density = np.zeros(len(positions))
         density[self.centres] = self.mass
-        if blurred:
-            blur = np.hypot(_BLUR, _BLUR_OF_EXTENT * self.extent)
+        if floors:
+            blur = np.hypot(floors.blur, floors.blur_of_extent * self.extent)
             density = self.mass @ np.exp(-cdist(positions[self.centres], positions) / blur)
         order = np.argsort(density, kind="stable")
         ordered = density[order] / density.sum()
         z = np.empty(len(positions))
         # Counting half of a location's own mass makes the level right on average on a
         # coarse grid. Without blur, a region holds at least its level.
-        z[order] = -special.ndtri((np.cumsum(ordered) - ordered * (0.5 if blurred else 0.0)) / 2)
+        z[order] = -special.ndtri((np.cumsum(ordered) - ordered * (0.5 if floors else 0.0)) / 2)
         z[order[-1]] = 0.0
         return z
 

@@ -5,7 +5,7 @@ estimate shows: how large a region is summarised, how prominent the value is, an
 Coverage pooled over these is dominated by silent sources, and says nothing of the peaks.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -15,14 +15,6 @@ from scipy.spatial import KDTree
 
 from ..focal.geometry import spread_out
 
-PROMINENCES = np.array([0.001, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 1.0])
-LOG_SNRS = np.log([8.0, 20.0, 50.0, 125.0, 300.0])
-NOMINAL_Z = np.linspace(0, 2.6, 27)  # up to 99%; simulations cannot vouch for more
-PARCEL_COUNTS = (256, 64, 16)
-# A floor under the widths, as a share of a patch's amplitude, from one location to the largest
-# parcels: its total is known better than how it is shared out. Maps are fitted with it in place.
-_RELATIVE_ERRORS = (0.5, 0.3, 0.2, 0.15)
-
 
 def z_of(level: float) -> float:
     """Return the z of a central Gaussian interval."""
@@ -31,19 +23,62 @@ def z_of(level: float) -> float:
     return float(special.ndtri(0.5 + level / 2))
 
 
-def relative_error(scales: np.ndarray) -> np.ndarray:
-    """Return the least relative error of rows at fractional scales."""
-    return np.interp(scales, np.arange(len(_RELATIVE_ERRORS)), _RELATIVE_ERRORS)
+@dataclass(frozen=True, eq=False)
+class Axes:
+    """The points at which widths are tabulated.
+
+    Attributes
+    ----------
+    parcel_counts : tuple of int, length n_scales - 1
+        The number of parcels at each scale after that of single locations.
+    log_snrs : ndarray, shape (n_snrs,)
+        Natural logarithms of the SNR.
+    prominences : ndarray, shape (n_prominences,)
+        Magnitudes as shares of the peak.
+    nominal_z : ndarray, shape (n_levels,)
+        The levels, each as the z of a central Gaussian interval.
+    """
+
+    parcel_counts: tuple[int, ...]
+    log_snrs: np.ndarray
+    prominences: np.ndarray
+    nominal_z: np.ndarray
+
+    def prominence_rank(self, prominence: np.ndarray) -> np.ndarray:
+        """Place prominences on their axis, as fractional indices."""
+        return _rank(prominence, self.prominences)
+
+    def snr_rank(self, snr: float) -> np.ndarray:
+        """Place an SNR on its axis, as a fractional index."""
+        return _rank(np.log(max(snr, 1.0)), self.log_snrs)
 
 
-def prominence_rank(prominence: np.ndarray) -> np.ndarray:
-    """Place prominences on their grid, as fractional indices."""
-    return np.interp(prominence, PROMINENCES, np.arange(len(PROMINENCES)))
+@dataclass(frozen=True, eq=False)
+class Floors:
+    """The errors added to a posterior before its widths were fitted, and so before they are used.
+
+    Attributes
+    ----------
+    relative_errors : ndarray, shape (n_scales,)
+        As shares of a patch's amplitude, from one location to the largest parcels.
+    blur : float
+        Of a source's centre, in metres.
+    blur_of_extent : float
+        Further blur, as a share of the source's radius.
+    """
+
+    relative_errors: np.ndarray
+    blur: float
+    blur_of_extent: float
+
+    def relative_error(self, scales: np.ndarray) -> np.ndarray:
+        """Return the least relative error of rows at fractional scales."""
+        return np.interp(scales, np.arange(len(self.relative_errors)), self.relative_errors)
 
 
 @dataclass(frozen=True, eq=False)
 class Parcels:
-    """Parcellations of a source space at three scales, which stand in for any label.
+    """Parcellations of a source space at several scales, which stand in for any label.
 
     Attributes
     ----------
@@ -56,17 +91,19 @@ class Parcels:
     @classmethod
     def build(
         cls,
+        counts: tuple[int, ...],
         positions: np.ndarray,
         normals: np.ndarray | None,
         graph: sparse.csr_array | None = None,
     ) -> Self:
         """Cut locations (n, 3) into compact parcels; without normals, the output is vectors.
 
-        With a ``graph`` of the locations they follow the cortex, as an atlas's do.
+        ``counts`` are their numbers at each scale, finest first. With a ``graph`` of the
+        locations they follow the cortex, as an atlas's do.
         """
         n_locations, rows = len(positions), []
-        seeds = spread_out(positions, min(PARCEL_COUNTS[0], max(1, n_locations // 2)))[0]
-        for scale, count in enumerate(PARCEL_COUNTS):
+        seeds = spread_out(positions, min(counts[0], max(1, n_locations // 2)))[0]
+        for scale, count in enumerate(counts):
             count = min(count, max(1, len(seeds) >> scale))
             owner = seeds[KDTree(positions[seeds[:count]]).query(positions)[1]]
             if graph is not None:
@@ -106,25 +143,39 @@ class WidthMaps:
         For single samples, then for averages over time.
     regions : ndarray, shape (n_snrs, n_levels)
         By the SNR of the region's source.
+    axes, floors : Axes, Floors
+        Those that the maps were fitted with.
     """
 
     intervals: np.ndarray
     regions: np.ndarray
+    axes: Axes
+    floors: Floors
+
+    def __post_init__(self) -> None:
+        axes, n_scales = self.axes, len(self.floors.relative_errors)
+        n_snrs, n_levels = len(axes.log_snrs), len(axes.nominal_z)
+        if (
+            self.intervals.shape != (2, n_scales, n_snrs, len(axes.prominences), n_levels)
+            or self.regions.shape != (n_snrs, n_levels)
+            or len(axes.parcel_counts) != n_scales - 1
+        ):
+            raise ValueError("The widths do not have the shape of their axes.")
 
     def at_levels(self, levels: np.ndarray) -> WidthMaps:
         """Replace the last axis by the given levels."""
-        z = special.ndtri(0.5 + levels / 2)
-        rank = np.interp(z, NOMINAL_Z, np.arange(len(NOMINAL_Z)))
-        weights = _between(np.eye(len(NOMINAL_Z)), rank).T * np.maximum(1.0, z / NOMINAL_Z[-1])
-        return WidthMaps(self.intervals @ weights, self.regions @ weights)
+        z, known = special.ndtri(0.5 + levels / 2), self.axes.nominal_z
+        weights = _between(np.eye(len(known)), _rank(z, known)).T * np.maximum(1.0, z / known[-1])
+        axes = replace(self.axes, nominal_z=z)
+        return WidthMaps(self.intervals @ weights, self.regions @ weights, axes, self.floors)
 
     def intervals_at(self, snr: float) -> np.ndarray:
         """Return the widths at one SNR, shape (2, n_scales, n_prominences, n_levels)."""
-        return _between(np.moveaxis(self.intervals, 2, 0), _snr_rank(snr))
+        return _between(np.moveaxis(self.intervals, 2, 0), self.axes.snr_rank(snr))
 
     def regions_at(self, snr: float) -> np.ndarray:
         """Return the widths for a source of this SNR, shape (n_levels,)."""
-        return _between(self.regions, _snr_rank(snr))
+        return _between(self.regions, self.axes.snr_rank(snr))
 
     def interval_z(
         self, level: float, averaged: bool, snr: float, scales: np.ndarray, prominence: np.ndarray
@@ -132,9 +183,9 @@ class WidthMaps:
         """Return z for values (n_rows, n_times) of rows at the given scales (n_rows,)."""
         table = self.at_levels(np.array([level])).intervals_at(snr)[int(averaged), :, :, 0]
         if not scales.any():
-            return np.interp(prominence, PROMINENCES, table[0])
-        by_row, rank = _between(table, scales), prominence_rank(prominence)
-        below = np.minimum(rank.astype(int), len(PROMINENCES) - 2)
+            return np.interp(prominence, self.axes.prominences, table[0])
+        by_row, rank = _between(table, scales), self.axes.prominence_rank(prominence)
+        below = np.minimum(rank.astype(int), len(self.axes.prominences) - 2)
         low, high = (np.take_along_axis(by_row, below + step, axis=1) for step in (0, 1))
         return low + (rank - below) * (high - low)
 
@@ -143,8 +194,8 @@ class WidthMaps:
         return float(self.at_levels(np.array([level])).regions_at(snr)[0])
 
 
-def _snr_rank(snr: float) -> np.ndarray:
-    return np.asarray(np.interp(np.log(max(snr, 1.0)), LOG_SNRS, np.arange(len(LOG_SNRS))))
+def _rank(values: np.ndarray, axis: np.ndarray) -> np.ndarray:
+    return np.asarray(np.interp(values, axis, np.arange(len(axis))))
 
 
 def _between(table: np.ndarray, rank: np.ndarray) -> np.ndarray:

@@ -1,0 +1,88 @@
+"""Distributions as trees. The names here are the file format; the classes are free to change."""
+
+import numpy as np
+
+from ..core.noise.temporal import TemporalCovariance
+from ..core.posterior.combined import GroupMean, ModelAverage, View
+from ..core.posterior.joint import Background, Distribution, Posterior, Timeline
+from ..core.posterior.mixture import PatchMixture
+from ..core.reml.components import SourceCovariance
+from .kinds import Kind, Kinds
+from .trees import Tree, attributes, entries, optional
+
+_VIEW = ("times", "factor", "offset")
+_TIMELINE = ("data", "patterns", "pattern_noise")
+_TEMPORAL_COVARIANCE = ("lags", "offsets")
+_BACKGROUND = ("output_axes", "cross", "share")
+_SOURCE_COVARIANCE = ("matrix", "factored")
+_PATCHES = ("members", "deviations", "fields", "loadings", "moments", "centres", "extents")
+
+
+def pack_view(view: View) -> Tree:
+    """Return the tree of a view and of the distribution behind it."""
+    return attributes(view, _VIEW) | {"base": DISTRIBUTIONS.pack(view.base), "rows": view.rows}
+
+
+def unpack_view(tree: Tree) -> View:
+    """Undo :func:`pack_view`."""
+    return View(DISTRIBUTIONS.unpack(tree["base"]), tree.get("rows"), **entries(tree, _VIEW))
+
+
+def _pack_posterior(posterior: Posterior) -> Tree:
+    covariance = attributes(posterior.timeline.covariance, _TEMPORAL_COVARIANCE)
+    return {
+        "n_outputs": posterior.n_outputs,
+        "timeline": attributes(posterior.timeline, _TIMELINE) | {"covariance": covariance},
+        "background": optional(_pack_background, posterior.background),
+        "patches": optional(lambda patches: attributes(patches, _PATCHES), posterior.patches),
+    }
+
+
+def _unpack_posterior(tree: Tree) -> Posterior:
+    covariance = TemporalCovariance(**entries(tree["timeline"]["covariance"], _TEMPORAL_COVARIANCE))
+    return Posterior(
+        tree["n_outputs"],
+        Timeline(covariance=covariance, **entries(tree["timeline"], _TIMELINE)),
+        optional(_unpack_background, tree.get("background")),
+        optional(lambda patches: PatchMixture(**entries(patches, _PATCHES)), tree.get("patches")),
+    )
+
+
+def _pack_background(background: Background) -> Tree:
+    return attributes(background, _BACKGROUND) | {
+        "weights": np.array(background.weights),
+        "covariances": [attributes(q, _SOURCE_COVARIANCE) for q in background.covariances],
+    }
+
+
+def _unpack_background(tree: Tree) -> Background:
+    covariances = [SourceCovariance(**entries(q, _SOURCE_COVARIANCE)) for q in tree["covariances"]]
+    return Background(tree["weights"].tolist(), covariances, **entries(tree, _BACKGROUND))
+
+
+def _pack_average(average: ModelAverage) -> Tree:
+    parts = [DISTRIBUTIONS.pack(part) for part in average.parts]
+    return {"parts": parts, "probabilities": average.probabilities}
+
+
+def _unpack_average(tree: Tree) -> ModelAverage:
+    parts = [DISTRIBUTIONS.unpack(part) for part in tree["parts"]]
+    return ModelAverage(parts, tree["probabilities"])
+
+
+def _pack_group(group: GroupMean) -> Tree:
+    return {"subjects": [pack_view(view) for view in group.subjects]}
+
+
+def _unpack_group(tree: Tree) -> GroupMean:
+    return GroupMean([unpack_view(view) for view in tree["subjects"]])
+
+
+DISTRIBUTIONS: Kinds[Distribution] = Kinds(
+    "distribution",
+    {
+        "background and patches": Kind(Posterior, _pack_posterior, _unpack_posterior),
+        "model average": Kind(ModelAverage, _pack_average, _unpack_average),
+        "group mean": Kind(GroupMean, _pack_group, _unpack_group),
+    },
+)

@@ -1,0 +1,99 @@
+"""What an estimate holds beside its mean, as a tree. The names here are the file format."""
+
+from typing import NamedTuple
+
+from .._io.distributions import pack_view, unpack_view
+from .._io.trees import Tree, attributes, entries, optional, pack_numbers, unpack_numbers
+from .._utils.lazy import Lazy
+from ..adapters.space import Space
+from ..calibration.record import pack_calibration, unpack_calibration
+from ..core.posterior.sources import Source
+from .fit import Fit
+from .uncertainty import Uncertainty
+
+# A field that is added to either list needs a default in Fit, which older files then get.
+_FIT_VALUES = (
+    "converged",
+    "explained_variance",
+    "n_samples",
+    "rank",
+    "nave",
+    "lambda2",
+    "n_sources",
+    "baseline_power",
+)
+_FIT_NUMBERS_BY_NAME = ("weights", "weight_errors", "shares", "hint_trust")
+_EVIDENCE = ("log_evidence", "log_evidence_error", "log_likelihood")
+_SPACE_IF_KNOWN = ("subject", "positions", "normals")
+_SOURCE = ("probability", "parts", "centres", "mass", "snr", "extent")
+
+
+class Stored(NamedTuple):
+    """An estimate's uncertainty with its locations, its report, and the checksum of its mean."""
+
+    state: tuple[Uncertainty, Space] | None
+    fit: Fit | None
+    checksum: int
+
+
+def pack_estimate(stored: Stored) -> Tree:
+    """Return the tree, computing the calibration and the evidence if they are not yet known."""
+    tree: Tree = {"checksum": stored.checksum}
+    if stored.state is not None:
+        uncertainty, space = stored.state
+        tree |= {"uncertainty": _pack_uncertainty(uncertainty), "space": _pack_space(space)}
+    return tree | {"fit": optional(_pack_fit, stored.fit)}
+
+
+def unpack_estimate(tree: Tree) -> Stored:
+    """Undo :func:`pack_estimate`."""
+    uncertainty = optional(_unpack_uncertainty, tree.get("uncertainty"))
+    state = None if uncertainty is None else (uncertainty, _unpack_space(tree["space"]))
+    return Stored(state, optional(_unpack_fit, tree.get("fit")), tree["checksum"])
+
+
+def _pack_fit(fit: Fit) -> Tree:
+    by_name = {name: pack_numbers(getattr(fit, name)) for name in _FIT_NUMBERS_BY_NAME}
+    return attributes(fit, _FIT_VALUES + _EVIDENCE) | by_name
+
+
+def _unpack_fit(tree: Tree) -> Fit:
+    fields: Tree = {"n_sources": None, "baseline_power": None}
+    fields |= {name: tree[name] for name in _FIT_VALUES if name in tree}
+    fields |= {name: unpack_numbers(tree[name]) for name in _FIT_NUMBERS_BY_NAME if name in tree}
+    evidence, error, likelihood = entries(tree, _EVIDENCE).values()
+    return Fit(evidence=Lazy.known((evidence, error, likelihood)), **fields)
+
+
+def _pack_space(space: Space) -> Tree:
+    sizes = {"vertices": list(space.vertices), "n_surfaces": space.n_surfaces}
+    return sizes | attributes(space, _SPACE_IF_KNOWN)
+
+
+def _unpack_space(tree: Tree) -> Space:
+    known = {name: tree.get(name) for name in _SPACE_IF_KNOWN}
+    return Space(tree["vertices"], tree["n_surfaces"], **known)
+
+
+def _pack_uncertainty(uncertainty: Uncertainty) -> Tree:
+    sources = uncertainty.sources
+    return {
+        "view": pack_view(uncertainty.view),
+        "origin": _pack_space(uncertainty.origin),
+        "calibration": optional(pack_calibration, uncertainty.calibration()),
+        "snr": uncertainty.snr,
+        "sources": None if sources is None else [attributes(s, _SOURCE) for s in sources],
+        "averaged": uncertainty.averaged,
+    }
+
+
+def _unpack_uncertainty(tree: Tree) -> Uncertainty:
+    sources = tree.get("sources")
+    return Uncertainty(
+        view=unpack_view(tree["view"]),
+        origin=_unpack_space(tree["origin"]),
+        calibration=Lazy.known(optional(unpack_calibration, tree.get("calibration"))),
+        snr=tree["snr"],
+        sources=None if sources is None else [Source(**entries(s, _SOURCE)) for s in sources],
+        averaged=tree["averaged"],
+    )
