@@ -22,6 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         raise ``SystemExit(2)``.
     """
     args = make_parser().parse_args(argv)
+    from .._utils.compiled import ensure_numba_cache  # only now, to keep --help quick
+
+    ensure_numba_cache()
     try:
         with progress_to_stderr(args.quiet):
             result = args.run(args)

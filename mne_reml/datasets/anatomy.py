@@ -7,6 +7,8 @@ from pathlib import Path
 import mne
 import numpy as np
 
+from .._utils.scratch import scratch_folder
+
 logger = logging.getLogger("mne")
 
 
@@ -20,6 +22,18 @@ Linear_Transform =
 0 1 0 0
 0 0 1 0;
 """
+
+
+def cached_subjects_dir() -> Path:
+    """Return a folder in the user's cache that holds the subject, or else a temporary one."""
+    import pooch
+
+    folder = pooch.os_cache("mne_reml") / "subjects"
+    try:
+        ensure_subject(folder)
+    except OSError:
+        return scratch_folder() / "subjects"
+    return folder
 
 
 def ensure_subject(subjects_dir: Path) -> None:

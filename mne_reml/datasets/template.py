@@ -10,7 +10,8 @@ import numpy as np
 from mne.transforms import apply_trans, invert_transform
 from numpy.typing import ArrayLike
 
-from .anatomy import SUBJECT, ensure_subject
+from .._utils.compiled import ensure_numba_cache
+from .anatomy import SUBJECT, cached_subjects_dir, ensure_subject
 from .conductor import check_spacing, make_forward, make_grid
 from .sensors import make_info, make_noise_cov, parse_sensors
 
@@ -111,7 +112,8 @@ def template_head(
         gives 1,284 and ``"ico4"`` 5,124), or the step in mm of a grid that fills the brain.
     subjects_dir : path-like | None
         Where the FreeSurfer subject ``fsaverage5`` is written on first use. One that is already
-        there is left as it is. The default is a folder in the user's cache.
+        there is left as it is. The default is a folder in the user's cache or, if that cannot be
+        written, a temporary one that lasts as long as the process.
     verbose : bool | str | int | None
         The logging level, as in :func:`mne.verbose`.
 
@@ -130,10 +132,9 @@ def template_head(
     """
     meg_system, montage = parse_sensors(sensors)
     check_spacing(spacing)
+    ensure_numba_cache()
     if subjects_dir is None:
-        import pooch
-
-        subjects_dir = pooch.os_cache("mne_reml") / "subjects"
+        subjects_dir = cached_subjects_dir()
     subjects_dir = Path(subjects_dir).expanduser().resolve()
     ensure_subject(subjects_dir)
 
