@@ -7,6 +7,7 @@ import joblib
 import mne
 import numpy as np
 import pytest
+from coverage_checks import FACTORS, assert_coverage, held
 
 import mne_reml
 from mne_reml.priors import Focal
@@ -59,11 +60,11 @@ def test_a_users_simulator_mends_coverage_on_new_data(head, tmp_path):
     for seed in range(1000, 1015):
         evoked, truth = three_times_the_truth(seed)
         stc = model.apply(evoked)
-        for calibrated, shares in covered.items():
-            lower, upper = stc.credible_interval(0.8, calibrated=calibrated)
-            shares.append(((lower.data <= truth.data) & (truth.data <= upper.data)).mean())
-    assert np.mean(covered[False]) < 0.5
-    assert np.mean(covered[True]) == pytest.approx(0.8, abs=0.03)
+        for calibrated, cases in covered.items():
+            bounds = [bound.data for bound in stc.credible_interval(0.8, calibrated=calibrated)]
+            cases.append(held(bounds, stc.data, truth.data))
+    assert np.hstack(covered[False])[FACTORS.index(1)].mean() < 0.5
+    assert_coverage(covered[True], 0.8, 0.03)
 
 
 def test_coverage_on_new_data_is_nominal_in_a_window(head):
@@ -72,10 +73,10 @@ def test_coverage_on_new_data_is_nominal_in_a_window(head):
     model, covered = make_model(head, calibration=calibration), []
     for seed in range(1000, 1030):
         evoked, truth, _ = simulator(seed)
-        lower, upper = model.apply(evoked, tmin=0.005).credible_interval(0.9)
-        true = truth.crop(0.005).data
-        covered.append(np.mean((lower.data <= true) & (true <= upper.data)))
-    assert np.mean(covered) == pytest.approx(0.9, abs=0.02)
+        stc = model.apply(evoked, tmin=0.005)
+        bounds = [bound.data for bound in stc.credible_interval(0.9)]
+        covered.append(held(bounds, stc.data, truth.crop(0.005).data))
+    assert_coverage(covered, 0.9, 0.02)
 
 
 def test_one_pooled_map_mends_the_pooled_coverage_and_not_the_peaks(head):

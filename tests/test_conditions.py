@@ -3,6 +3,7 @@
 import mne
 import numpy as np
 import pytest
+from coverage_checks import FACTORS, assert_coverage, held
 
 import mne_reml
 
@@ -54,8 +55,7 @@ def test_one_condition_is_apply(model, pair):
     np.testing.assert_array_equal(alone.variance, stc.variance)
 
 
-@pytest.mark.parametrize("naves", [(40, 40), (200, 20)])
-def test_raw_contrast_intervals_cover_when_the_model_is_true(eeg, naves):
+def held_by_a_contrast(eeg, naves):
     rng = np.random.default_rng(0)
     gain = mne.convert_forward_solution(eeg.fwd, force_fixed=True)["sol"]["data"]
     truths = 2e-10 * rng.standard_normal((2, gain.shape[1], 100))
@@ -66,11 +66,25 @@ def test_raw_contrast_intervals_cover_when_the_model_is_true(eeg, naves):
     ]
     options = dict(noise_cov=eeg.noise_cov, loose=0, depth=None, calibration=None)
     model = mne_reml.make_inverse_model(eeg.info, eeg.fwd, "identity", **options)
-    lower, upper = model.apply_conditions(evokeds).contrast("a", "b").credible_interval(0.9)
-    truth = truths[0] - truths[1]
-    coverage = np.mean((lower.data <= truth) & (truth <= upper.data))
-    # One kernel for unequal averages makes the raw intervals conservative.
-    assert 0.87 < coverage < (0.93 if naves[0] == naves[1] else 1)
+    stc = model.apply_conditions(evokeds).contrast("a", "b")
+    bounds = [bound.data for bound in stc.credible_interval(0.9)]
+    return held(bounds, stc.data, truths[0] - truths[1])
+
+
+TOO_WIDE = pytest.mark.xfail(
+    raises=AssertionError,
+    strict=True,
+    reason="unequal averages get about twice the width they need",
+)
+
+
+@pytest.mark.parametrize("naves", [(40, 40), pytest.param((200, 20), marks=TOO_WIDE)])
+def test_raw_contrast_intervals_cover_when_the_model_is_true(eeg, naves):
+    assert_coverage([held_by_a_contrast(eeg, naves)], 0.9, 0.03)
+
+
+def test_raw_contrast_intervals_of_unequal_averages_are_not_too_narrow(eeg):
+    assert 0.87 < held_by_a_contrast(eeg, (200, 20))[FACTORS.index(1)].mean() < 1
 
 
 def test_the_noise_of_a_small_average_is_not_taken_for_sources(eeg, model, respond):

@@ -3,7 +3,10 @@
 import mne
 import numpy as np
 import pytest
+from coverage_checks import FACTORS, assert_coverage, held
 from numpy.testing import assert_array_equal
+from scipy import special
+from scipy.spatial.distance import cdist
 
 import mne_reml
 from mne_reml.priors import Focal
@@ -17,8 +20,8 @@ def make(head, priors=None, **options):
     return mne_reml.make_inverse_model(head.info, head.fwd, priors, **options)
 
 
-def likely(stc):
-    return [region for region in stc.credible_regions() if region.probability > 0.9]
+def likely(stc, level=0.95):
+    return [region for region in stc.credible_regions(level) if region.probability > 0.9]
 
 
 @pytest.mark.parametrize("loose", [0, 0.2, 1])
@@ -84,14 +87,26 @@ def test_short_windows(eeg, respond, peak_error, tmin, tmax):
     assert peak_error(stc, currents, eeg.fwd) < 12
 
 
-def test_ongoing_activity_is_no_source_without_a_covariance(eeg, respond, peak_error):
-    model, extra = make(eeg, noise_cov=None), 0
-    for seed in range(10):
-        evoked, currents = respond(eeg, n_times=120, seed=seed)
-        stc = model.apply(evoked)
+@pytest.fixture(scope="module")
+def without_a_covariance(eeg, respond):
+    model = make(eeg, noise_cov=None)
+    responses = (respond(eeg, n_times=120, seed=seed) for seed in range(10))
+    return [(model.apply(evoked), currents) for evoked, currents in responses]
+
+
+def test_a_source_is_found_without_a_covariance(eeg, without_a_covariance, peak_error):
+    for stc, currents in without_a_covariance:
         assert peak_error(stc, currents, eeg.fwd) < 12 and stc.fit.weights["identity"] == 0
-        extra += len(likely(stc)) - 1
-    assert extra <= 3  # a baseline of 40 samples cannot rule out every one
+    assert sum(len(likely(stc)) - 1 for stc, _ in without_a_covariance) <= 3
+
+
+@pytest.mark.xfail(
+    raises=AssertionError,
+    strict=True,
+    reason="noise that a short baseline missed passes for sources",
+)
+def test_ongoing_activity_is_no_source_without_a_covariance(without_a_covariance):
+    assert sum(len(likely(stc)) - 1 for stc, _ in without_a_covariance) <= 1
 
 
 def test_a_right_hint_helps_and_a_wrong_one_costs_little(eeg, respond):
@@ -128,29 +143,71 @@ def test_chains_that_are_too_short_to_agree_say_so(eeg, respond):
     )
 
 
-def test_automatic_calibration_covers_where_a_reader_looks(eeg):
-    model, held = make(eeg, calibration="auto"), {"vertex": [], "raw": [], "region": []}
+@pytest.fixture(scope="module")
+def calibrated_fits(eeg):
+    """Automatically calibrated estimates, each with its truth and its true centres."""
+    model = make(eeg, calibration="auto")
     options = dict(noise=eeg.noise_cov, nave=100, forward_error=ForwardError())
     simulator = Simulator(eeg.info, eeg.fwd, Patches((1, 2), amplitude=(3e-8, 1e-7)), **options)
-    positions = mne.transforms.apply_trans(
-        mne.transforms.invert_transform(eeg.fwd["mri_head_t"]), eeg.fwd["source_rr"]
-    )
-    for seed in range(60):
-        evoked, truth, centres = simulator(seed)
-        stc = model.apply(evoked)
+    simulations = map(simulator, range(120))
+    return [(model.apply(evoked), *rest) for evoked, *rest in simulations], simulator.positions
+
+
+def held_at_peaks(fits, level, calibrated=True):
+    for stc, truth, _ in fits:
         rows = np.argsort(-np.abs(stc.data).max(axis=1))[:2]
         at = rows, np.abs(stc.data[rows]).argmax(axis=1)
-        for name in ("vertex", "raw"):
-            lower, upper = stc.credible_interval(0.95, calibrated=name == "vertex")
-            held[name].extend(
-                (lower.data[at] <= truth.data[at]) & (truth.data[at] <= upper.data[at])
-            )
-        true = positions[np.linalg.norm(positions - centres[:, None], axis=2).argmin(axis=1)]
-        for region in likely(stc):
-            held["region"].append(
-                np.linalg.norm(region.positions - true[:, None], axis=2).min() < 1e-6
-            )
-    assert np.mean(held["raw"]) < 0.88 < min(np.mean(held["vertex"]), np.mean(held["region"]))
+        bounds = [bound.data[at] for bound in stc.credible_interval(level, calibrated=calibrated)]
+        yield held(bounds, stc.data[at], truth.data[at])
+
+
+# At 95% no feasible number of cases tells right from too wide, so the power lies in lower levels.
+# Each tolerance is about 2.5 standard errors of 120 cases.
+@pytest.mark.parametrize("level, tolerance", [(0.5, 0.11), (0.8, 0.09)])
+def test_automatic_intervals_cover_at_the_peaks(calibrated_fits, level, tolerance):
+    assert_coverage([*held_at_peaks(calibrated_fits[0], level)], level, tolerance)
+
+
+@pytest.mark.parametrize("level, tolerance", [(0.5, 0.11), (0.8, 0.09)])
+def test_automatic_bands_cover_a_label_around_the_peak(eeg, calibrated_fits, level, tolerance):
+    (fits, positions), cases = calibrated_fits, []
+    for stc, truth, _ in fits:
+        label = eeg.label(1e3 * positions[np.abs(stc.data).max(axis=1).argmax()], 20)
+        course = stc.label_time_course(label)
+        true = truth.extract_label_time_course(label, eeg.fwd["src"], "mean_flip")
+        at = 0, np.abs(course.data).argmax()
+        bounds = [bound[at] for bound in course.credible_interval(level)]
+        cases.append(held(bounds, course.data[at], true[at]))
+    assert_coverage(cases, level, tolerance)
+
+
+def held_by_regions(fits, positions, level):
+    """A region's width is its z: that of the level, scaled, stands in for a scaled interval."""
+    levels = special.erf(np.multiply(FACTORS, special.erfinv(level)))
+    for stc, _, centres in fits:
+        true = positions[cdist(centres, positions).argmin(axis=1)]
+        yield [
+            [cdist(region.positions, true).min() < 1e-6 for region in likely(stc, scaled)]
+            for scaled in levels
+        ]
+
+
+def test_automatic_regions_cover_the_centres(calibrated_fits):
+    assert_coverage([*held_by_regions(*calibrated_fits, 0.8)], 0.8, 0.09)
+
+
+def test_automatic_calibration_covers_where_a_reader_looks(calibrated_fits):
+    fits, positions = calibrated_fits
+    raw, vertex, region = (
+        np.hstack([*cases])[FACTORS.index(1)].mean()
+        for cases in (
+            held_at_peaks(fits, 0.95, calibrated=False),
+            held_at_peaks(fits, 0.95),
+            held_by_regions(fits, positions, 0.95),
+        )
+    )
+    assert raw < 0.88 and 0.9 < min(vertex, region) and max(vertex, region) < 0.99
+    stc = fits[59][0]
     assert stc.calibration.description["sources"] == "focal"
     bounds = [[bound.data for bound in stc.credible_interval(x)] for x in (0.1, 0.5, 0.95, 0.999)]
     assert (np.diff(bounds, axis=0) * np.reshape([-1, 1], (2, 1, 1)) >= 0).all()

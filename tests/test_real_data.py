@@ -54,7 +54,7 @@ def test_eeg_as_saved_with_no_covariance_or_baseline_correction(real_data, close
 
 
 @pytest.mark.parametrize("window", [(None, None), (0.06, 0.15)])
-def test_the_strongest_source_at_the_defaults(sample, window):
+def test_the_expected_source_is_among_those_found(sample, window):
     evokeds, fwd, cov, positions, targets = sample
     model = mne_reml.make_inverse_model(evokeds["Right Auditory"].info, fwd, noise_cov=cov)
     for name, target in targets.items():
@@ -65,3 +65,15 @@ def test_the_strongest_source_at_the_defaults(sample, window):
         if window[0]:
             peaks.append(positions[np.sum(stc.data**2, axis=1).argmax()])
         assert all(np.linalg.norm(target - peak, axis=1).min() < 15 for peak in peaks), name
+
+
+@pytest.mark.parametrize("window", [(None, None), (0.06, 0.15)])
+@pytest.mark.parametrize("name", ["Right Auditory", "Left visual", "Right visual"])
+def test_the_strongest_source_at_the_defaults(sample, name, window, request):
+    if (name, window) == ("Right Auditory", (None, None)):
+        reason = "over the whole response, a source on the side of the tone comes first"
+        request.applymarker(pytest.mark.xfail(raises=AssertionError, strict=True, reason=reason))
+    evokeds, fwd, cov, _, targets = sample
+    stc = mne_reml.apply_inverse(evokeds[name], fwd, noise_cov=cov, tmin=window[0], tmax=window[1])
+    peak = 1e3 * stc.credible_regions(calibrated=False)[0].peak_position
+    assert np.linalg.norm(targets[name] - peak, axis=1).min() < 15

@@ -6,6 +6,7 @@ import mne
 import nibabel
 import numpy as np
 import pytest
+from coverage_checks import assert_coverage, held
 
 import mne_reml
 from mne_reml.priors import Focal, Location, Smoothness
@@ -139,7 +140,7 @@ def test_blocks_equal_the_dense_posterior_and_ellipsoids_cover(volume, close):
     close(stc.covariance_blocks()[:, 5], np.einsum("iaib->iab", dense), 1e-6)
     radii, axes = stc.credible_ellipsoids(0.8)
     errors = np.einsum("idt,itdk->itk", truth.reshape(stc.shape) - stc.data, axes) / radii
-    assert np.mean(np.sum(errors**2, axis=2) <= 1) == pytest.approx(0.8, abs=0.02)
+    assert_coverage([held((-1, 1), 0, np.linalg.norm(errors, axis=2))], 0.8, 0.02)
 
 
 def test_volumes_export_to_nifti(volume, respond, small_calibration, tmp_path):

@@ -3,6 +3,7 @@
 import mne
 import numpy as np
 import pytest
+from coverage_checks import assert_coverage, held
 from numpy.testing import assert_allclose
 from scipy import fft, linalg, signal
 
@@ -82,23 +83,20 @@ def test_raw_intervals_have_nominal_coverage_when_the_model_is_true(eeg):
     labels = [
         eeg.label(point, 20) for point in rng.uniform(-45, 45, (30, 3)) * (1, 1, 0) + (0, -15, 50)
     ]
-    held = []
+    samples, averages, in_labels = [], [], []
     for seed in range(10):
         truth = 1e-9 * red_noise(gain.shape[1], 200, seed)
         data = gain @ truth + 1e-6 / 3 * red_noise(64, 200, 100 + seed)
         stc = model.apply(mne.EvokedArray(data, eeg.info, nave=9))
         true = mne.SourceEstimate(truth, stc.vertices, stc.tmin, stc.tstep, stc.subject)
         courses = true.extract_label_time_course(labels, eeg.fwd["src"], mode="mean_flip")
-        for bounds, values in (
-            ([bound.data for bound in stc.credible_interval(0.8)], truth),
-            (
-                [b.data for b in stc.time_average(0.2, 0.295).credible_interval(0.8)],
-                truth[:, 40:60].mean(1)[:, None],
-            ),
-            (stc.label_time_course(labels).credible_interval(0.8), courses),
-        ):
-            held.append(np.mean((bounds[0] <= values) & (values <= bounds[1])))
-    assert_allclose(np.reshape(held, (-1, 3)).mean(axis=0), 0.8, atol=0.03)
+        average, bands = stc.time_average(0.2, 0.295), stc.label_time_course(labels)
+        samples.append(held([b.data for b in stc.credible_interval(0.8)], stc.data, truth))
+        bounds = [b.data for b in average.credible_interval(0.8)]
+        averages.append(held(bounds, average.data, truth[:, 40:60].mean(1)[:, None]))
+        in_labels.append(held(bands.credible_interval(0.8), bands.data, courses))
+    for cases in (samples, averages, in_labels):
+        assert_coverage(cases, 0.8, 0.03)
 
 
 def test_drifts_slower_than_the_baseline_are_not_sources(eeg):
