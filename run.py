@@ -2,21 +2,67 @@
 
     python run.py demo [options of mne-reml demo]
     python run.py test [options of pytest]
+    python run.py setup    (only install, with the tools for the docs and the checks)
 
 The first call makes a virtual environment in .venv, or in the folder that the variable
-MNE_REML_VENV names, and installs what the command needs.
+MNE_REML_VENV names, and installs what the command needs. The environment has the Python that
+.python-version names, whichever one starts this script; one of another version is made again.
 """
 
+# Any Python 3 may start this file, so it keeps to older syntax than the package.
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-OLDEST_PYTHON = (3, 11)
-EXTRAS = {"demo": "", "test": "[test]"}
+PYTHON_VERSION = (ROOT / ".python-version").read_text().strip()
+EXTRAS = {"demo": "", "test": "[test]", "setup": "[test,doc,dev]"}
+
+
+def is_wanted_python(*command):
+    """Tell whether a command starts the wanted version. A name on the PATH may be a dead shim."""
+    question = "import sys; print('%d.%d' % sys.version_info[:2])"
+    try:
+        # Version managers read .python-version in the working directory.
+        answer = subprocess.run([*command, "-c", question], cwd=ROOT, capture_output=True)
+    except OSError:
+        return False
+    return answer.stdout.strip() == PYTHON_VERSION.encode()
+
+
+def find_python():
+    """Return the command that starts the wanted version, or exit with what to install."""
+    names = (f"python{PYTHON_VERSION}", "python3", "python")
+    on_path = [shutil.which(name, path=folder) for name in names for folder in os.get_exec_path()]
+    candidates = [[sys.executable], *([path] for path in on_path if path)]
+    if os.name == "nt":
+        candidates.append(["py", f"-{PYTHON_VERSION}"])
+    for command in candidates:
+        if is_wanted_python(*command):
+            return command
+    sys.exit(
+        f"Install Python {PYTHON_VERSION}, so that python{PYTHON_VERSION} is on the PATH, "
+        "and run this again."
+    )
+
+
+def make_environment(folder, programs):
+    """Make the virtual environment, in place of any that is stale or half made."""
+    if any(folder.glob("*")) and not (folder / "pyvenv.cfg").is_file():
+        sys.exit(f"{folder} is not a virtual environment: name another folder in MNE_REML_VENV.")
+    python = find_python()
+    print(f"Making a virtual environment with Python {PYTHON_VERSION} in {folder}", flush=True)
+    if not is_wanted_python(programs / "python"):
+        # venv would keep the old interpreter's links, and its --clear deletes the user's files too.
+        for part in (programs, folder / "lib"):
+            shutil.rmtree(part, ignore_errors=True)
+    for stamp in folder.glob("mne-reml-*.installed"):
+        stamp.unlink()
+    if subprocess.call([*python, "-m", "venv", folder], cwd=ROOT):
+        sys.exit("The virtual environment could not be made: see the message above.")
 
 
 def prepare_environment(command):
@@ -24,9 +70,8 @@ def prepare_environment(command):
     folder = Path(os.environ.get("MNE_REML_VENV") or ROOT / ".venv").expanduser().resolve()
     programs = folder / ("Scripts" if os.name == "nt" else "bin")
     # Look for pip, which comes last, so that an interrupted set-up is done again.
-    if not any(programs.glob("pip*")):
-        print(f"Making a virtual environment in {folder}", flush=True)
-        venv.create(folder, with_pip=True, symlinks=os.name != "nt")
+    if not (any(programs.glob("pip*")) and is_wanted_python(programs / "python")):
+        make_environment(folder, programs)
 
     # Install again only if the requirements have changed or the checkout has moved.
     wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
@@ -46,15 +91,14 @@ def main(arguments):
         return 0
     if not arguments or arguments[0] not in EXTRAS:
         sys.exit(__doc__)
-    if sys.version_info < OLDEST_PYTHON:
-        oldest = ".".join(map(str, OLDEST_PYTHON))
-        sys.exit(f"mne_reml needs Python {oldest} or later; this is {sys.version.split()[0]}.")
 
     command, *options = arguments
     programs = prepare_environment(command)
     if command == "demo":
         return subprocess.call([programs / "mne-reml", "demo", *options])
-    return subprocess.call([programs / "python", "-m", "pytest", *options], cwd=ROOT)
+    if command == "test":
+        return subprocess.call([programs / "python", "-m", "pytest", *options], cwd=ROOT)
+    return 0
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
           cache: pip
       - run: bash .ci/run
 
@@ -35,7 +35,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
           cache: pip
       - uses: actions/cache@v4
         with:
@@ -51,16 +51,13 @@ jobs:
           path: docs/_build
 
   tests:
-    name: ${{ matrix.os }}, ${{ matrix.versions.name }} MNE
+    name: Tests on ${{ matrix.os }}
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, macos-latest, windows-latest]
-        versions:
-          - { name: oldest, python: "3.11", mne: "mne==1.12.*" }
-          - { name: newest, python: "3.13", mne: "mne" }
     env:
       MPLBACKEND: Agg
       OMP_NUM_THREADS: "1"
@@ -68,9 +65,9 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: ${{ matrix.versions.python }}
+          python-version-file: .python-version
           cache: pip
-      - run: python -m pip install "${{ matrix.versions.mne }}" --editable ".[test]"
+      - run: python -m pip install --editable ".[test]"
       - run: python -m pytest
       - run: mne-reml demo
       - run: python .ci/readme_example.py
