@@ -94,7 +94,7 @@ def sweep(results):
     for i, name in enumerate(PRIORS[:2]):
         scores = results["sweep"][:, i]
         close = (scores[..., BY_PEAKS] < 0.02).mean(axis=0)
-        cells = map("{:.3f}, {:.0%}".format, scores[..., AUC].mean(axis=0), close)
+        cells = map("{:.3f}, {:.0%}".format, scores[..., AUC].mean(axis=0), close, strict=True)
         picks = (f"{beta:.2g}" for beta in np.median(results["betas"][:, i], axis=0))
         rows.append([name, *cells, *picks])
     header = ["Prior", *(f"β = {beta:g}" for beta in SWEPT_BETAS), "ReML's β", "L-curve's β"]
