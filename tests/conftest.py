@@ -130,6 +130,16 @@ def small_calibration(small, respond):
     return mne_reml.calibrate(model, respond(small)[0], n_simulations=10)
 
 
+@pytest.fixture
+def falls_short(request):
+    """Return a function that marks this case as a known fault of the model."""
+
+    def falls_short(reason):
+        request.applymarker(pytest.mark.xfail(raises=AssertionError, strict=True, reason=reason))
+
+    return falls_short
+
+
 @pytest.fixture(scope="session")
 def close():
     """Return an assertion that arrays agree to a share of the expected peak."""

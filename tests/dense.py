@@ -4,8 +4,9 @@ import mne
 import numpy as np
 from scipy import optimize
 
-# The options under which the package fits this very model.
+# The options under which the package has these sources and this noise, and then this very model.
 PLAIN = dict(loose=0, depth=None, noise_priors=[], calibration=None)
+PAPER = PLAIN | dict(stationary=True)
 
 
 class Dense:

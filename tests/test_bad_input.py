@@ -152,9 +152,9 @@ def test_an_empty_window(refuses, tmin, tmax):
     refuses("is empty: the data run from -0.1 to 0.195. Times are in seconds", tmin=tmin, tmax=tmax)
 
 
-def test_what_is_not_an_average(refuses, small, evoked):
+def test_what_is_neither_an_average_nor_trials(refuses, small, evoked):
     epochs = mne.EpochsArray(np.array([evoked.data, -evoked.data]), evoked.info)
-    refuses("make_kernel", TypeError, evoked=epochs)
+    refuses("make_kernel", TypeError, evoked=mne.io.RawArray(evoked.data, evoked.info))
     refuses("apply_conditions", TypeError, evoked=[evoked])
     refuses("standard errors", evoked=epochs.standard_error())
     evoked.nave = 0

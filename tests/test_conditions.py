@@ -55,20 +55,26 @@ def test_one_condition_is_apply(model, pair):
     np.testing.assert_array_equal(alone.variance, stc.variance)
 
 
-def held_by_a_contrast(eeg, naves):
+def held_by_a_contrast(eeg, naves, stationary=True):
+    """Draw currents from the prior: steady ones, or by default ones in a part of the epoch."""
     rng = np.random.default_rng(0)
     gain = mne.convert_forward_solution(eeg.fwd, force_fixed=True)["sol"]["data"]
     truths = 2e-10 * rng.standard_normal((2, gain.shape[1], 100))
+    if not stationary:
+        truths *= 3 * np.exp(-0.5 * ((np.arange(100) - 60) / 12) ** 2)
     noises = np.linalg.cholesky(eeg.noise_cov.data) @ rng.standard_normal((2, len(gain), 100))
     evokeds = [
         mne.EvokedArray(gain @ truth + noise / nave**0.5, eeg.info, comment=name, nave=nave)
         for name, truth, noise, nave in zip("ab", truths, noises, naves, strict=True)
     ]
     options = dict(noise_cov=eeg.noise_cov, loose=0, depth=None, calibration=None)
-    model = mne_reml.make_inverse_model(eeg.info, eeg.fwd, "identity", **options)
+    model = mne_reml.make_inverse_model(
+        eeg.info, eeg.fwd, "identity", stationary=stationary, **options
+    )
     stc = model.apply_conditions(evokeds).contrast("a", "b")
-    bounds = [bound.data for bound in stc.credible_interval(0.9)]
-    return held(bounds, stc.data, truths[0] - truths[1])
+    active = np.s_[:, :] if stationary else np.s_[:, 45:75]
+    bounds = [bound.data[active] for bound in stc.credible_interval(0.9)]
+    return held(bounds, stc.data[active], (truths[0] - truths[1])[active])
 
 
 TOO_WIDE = pytest.mark.xfail(
@@ -83,8 +89,14 @@ def test_raw_contrast_intervals_cover_when_the_model_is_true(eeg, naves):
     assert_coverage([held_by_a_contrast(eeg, naves)], 0.9, 0.03)
 
 
-def test_raw_contrast_intervals_of_unequal_averages_are_not_too_narrow(eeg):
-    assert 0.87 < held_by_a_contrast(eeg, (200, 20))[FACTORS.index(1)].mean() < 1
+def test_raw_contrast_intervals_cover_a_passing_response(eeg, falls_short):
+    falls_short("part of a faint, distributed response is taken for ongoing activity")
+    assert_coverage([held_by_a_contrast(eeg, (40, 40), stationary=False)], 0.9, 0.05)
+
+
+@pytest.mark.parametrize("stationary", [True, False])
+def test_raw_contrast_intervals_of_unequal_averages_are_not_too_narrow(eeg, stationary):
+    assert 0.87 < held_by_a_contrast(eeg, (200, 20), stationary)[FACTORS.index(1)].mean() < 1
 
 
 def test_the_noise_of_a_small_average_is_not_taken_for_sources(eeg, model, respond):

@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from functools import partial
 from xml.etree import ElementTree
 
 import mne
@@ -52,13 +53,15 @@ def test_summaries_say_what_the_intervals_rest_on(small, respond, small_calibrat
     assert "over 2 subjects" in repr(mne_reml.group_mean([stc, stc]))
 
 
-def test_a_fit_that_stops_early_says_so(small, respond, monkeypatch, caplog):
+@pytest.mark.parametrize("stationary", [False, True])
+def test_a_fit_that_stops_early_says_so(small, respond, monkeypatch, stationary):
     fit_reml = mne_reml.fit_reml
-    monkeypatch.setattr(
-        "mne_reml.engine.weights.fit_reml", lambda *args, **kw: fit_reml(*args, **kw, max_iter=1)
-    )
-    stc = mne_reml.apply_inverse(respond(small)[0], small.fwd, ["identity", "smoothness"])
-    assert not stc.fit.converged and "not converged" in repr(stc) and "not converged" in caplog.text
+    monkeypatch.setattr("mne_reml.engine.stationary.fit_reml", partial(fit_reml, max_iter=1))
+    monkeypatch.setattr("mne_reml.engine.timing._MAX_ROUNDS", 1)
+    priors = ["identity", "smoothness"]
+    with pytest.warns(RuntimeWarning, match="not converged"):
+        stc = mne_reml.apply_inverse(respond(small)[0], small.fwd, priors, stationary=stationary)
+    assert not stc.fit.converged and "not converged" in repr(stc)
 
 
 def test_solving_loads_no_graphics(small, respond, tmp_path):

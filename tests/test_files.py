@@ -54,9 +54,13 @@ def estimates(small, volume, mixed, remodel, respond, invert, stc):
         pos=dict(rr=points, nn=np.tile([0, 1.0, 0], (len(points), 1)))
     )
     model = mne_reml.make_inverse_model(small.info, small.fwd, "identity", calibration=None)
+    focal = mne_reml.make_inverse_model(small.info, small.fwd, calibration=None)
     conditions = {"a": respond(small)[0], "b": respond(small, [], seed=1)[0]}
     return {
         "focal": lambda: invert(small, None),
+        "stationary focal": lambda: invert(small, None, stationary=True),
+        "stationary": lambda: invert(small, stationary=True),
+        "focal contrast": lambda: focal.apply_conditions(conditions).contrast("a", "b"),
         "vector": lambda: invert(small, pick_ori="vector"),
         "volume": lambda: invert(volume, "prelocalization"),
         "discrete": lambda: invert(remodel(volume, src=src), loose=0),
@@ -68,7 +72,11 @@ def estimates(small, volume, mixed, remodel, respond, invert, stc):
 
 
 @pytest.mark.parametrize(
-    "kind", ["focal", "vector", "volume", "discrete", "mixed", "contrast", "derived", "group"]
+    "kind",
+    [
+        *("focal", "stationary focal", "stationary", "focal contrast", "vector", "volume"),
+        *("discrete", "mixed", "contrast", "derived", "group"),
+    ],
 )
 def test_round_trip(estimates, kind, tmp_path, close):
     stc, path = estimates[kind](), tmp_path / "é a-stc.h5"
@@ -78,13 +86,26 @@ def test_round_trip(estimates, kind, tmp_path, close):
     assert type(back) is type(stc) and type(plain) is stc.plain_class
     assert repr(back) == repr(stc)
     np.testing.assert_array_equal(plain.data, stc.data)
-    for numbers in [FIXTURE["numbers"], *([FIXTURE["focal_numbers"]] if kind == "focal" else [])]:
+    for numbers in [FIXTURE["numbers"], *([FIXTURE["focal_numbers"]] if "focal" in kind else [])]:
         for actual, expected in zip(numbers(back).values(), numbers(stc).values(), strict=True):
             close(actual, expected, 1e-10)
     if kind != "group":
-        assert back.fit.weights == stc.fit.weights
+        for name in ("weights", "response_log_bf", "field_error", "unexplained"):
+            assert getattr(back.fit, name) == getattr(stc.fit, name), name
+        assert np.isfinite(back.fit.response_log_bf)
+        assert (back.fit.field_error is not None) == ("focal" in kind)
+        assert (back.fit.unexplained is None) == ("stationary" in kind)
         with pytest.raises(RuntimeError, match="no sensor data"):
             back.fit.residual()
+
+
+@pytest.mark.parametrize(
+    "stationary, kind", [(False, "temporal modes"), (True, "background and patches")]
+)
+def test_a_file_names_its_kind_of_distribution(small, invert, tmp_path, stationary, kind):
+    invert(small, stationary=stationary).save(tmp_path / "a")
+    with h5py.File(tmp_path / "a-stc.h5") as file:
+        assert file["mne_reml/uncertainty/view/base"].attrs["kind"] == kind
 
 
 def test_a_calibration_file_gives_the_same_intervals(
@@ -182,6 +203,8 @@ def test_version_1_files_still_give_their_numbers(close):
         found = FIXTURE["numbers"](stc) | (FIXTURE["focal_numbers"](stc) if kind == "focal" else {})
         for name, values in found.items():
             close(values, expected[f"{kind} {name}"], 1e-6)
+        if kind == "focal":
+            assert np.isnan(stc.fit.response_log_bf) and stc.fit.field_error is None
         with h5py.File(path) as file:
             records |= set(re.findall(r'"record": "(\w+)"', file["mne_reml/manifest"][()].decode()))
     assert records == set(_RECORDS)
@@ -309,7 +332,8 @@ def test_every_field_of_the_report_is_saved_whatever_its_names(stc, tmp_path):
     back = mne_reml.read_source_estimate(tmp_path / "a").fit
     assert list(back.hint_trust) == ["z/é", "container", ""]
     assert back.evidence() == stc.fit.evidence()
-    for name in vars(stc.fit).keys() - {"evidence", "sensors"}:
+    assert back.response_log_bf == stc.fit.response_log_bf
+    for name in vars(stc.fit).keys() - {"evidence", "response", "sensors"}:
         np.testing.assert_equal(getattr(back, name), getattr(stc.fit, name), name)
 
 

@@ -24,6 +24,12 @@ def likely(stc, level=0.95):
     return [region for region in stc.credible_regions(level) if region.probability > 0.9]
 
 
+def background_share(stc):
+    """The background's share of the signal's power."""
+    background = stc.fit.shares["identity"] + stc.fit.shares["diffuse"]
+    return background / (background + stc.fit.shares["focal"])
+
+
 @pytest.mark.parametrize("loose", [0, 0.2, 1])
 @pytest.mark.parametrize("count", [1, 3])
 def test_sources_are_counted_found_and_measured(eeg, respond, count, loose):
@@ -31,7 +37,7 @@ def test_sources_are_counted_found_and_measured(eeg, respond, count, loose):
     stc = make(eeg, loose=loose).apply(evoked)
     active, regions = np.flatnonzero(currents.any(axis=1)), likely(stc)
     assert stc.fit.converged and stc.fit.n_sources.argmax() == count == len(regions)
-    assert stc.fit.weights["identity"] == 0
+    assert background_share(stc) < 0.1 and stc.data.all() and stc.variance.all()
     found = [region.peak[1] + 642 * region.peak[0] for region in regions]
     gaps = np.linalg.norm(eeg.fwd["source_rr"][found, None] - eeg.fwd["source_rr"][active], axis=2)
     assert gaps.min(axis=0).max() < 0.012
@@ -44,7 +50,8 @@ def test_noise_alone_raises_no_alarm(eeg, respond):
     model = make(eeg)
     fits = [model.apply(respond(eeg, [], seed=seed)[0]) for seed in range(40)]
     assert sum(bool(likely(stc)) for stc in fits) <= 1
-    assert sum(stc.fit.weights["identity"] > 0 for stc in fits) <= 1
+    assert sum(stc.fit.response_log_bf > 5 for stc in fits) <= 1
+    assert all(stc.data.all() and stc.variance.all() for stc in fits)
     assert np.mean([stc.fit.n_sources[0] for stc in fits]) > 0.7
 
 
@@ -65,7 +72,7 @@ def test_a_brief_distributed_response_is_not_cut_into_patches(eeg, respond, n_pa
         courses = np.exp(-0.5 * ((np.arange(60) - 35 - 3 * np.c_[:n_patterns]) / 2) ** 2)
         evoked.data += gain @ (4e-9 * rng.standard_normal((gain.shape[1], n_patterns))) @ courses
         stc = model.apply(evoked)
-        assert stc.fit.shares["identity"] > 0.5 and not likely(stc)
+        assert stc.fit.shares["identity"] + stc.fit.shares["diffuse"] > 0.5 and not likely(stc)
 
 
 @pytest.mark.parametrize("spacing", ["ico3", 15.0])
@@ -96,15 +103,9 @@ def without_a_covariance(eeg, respond):
 
 def test_a_source_is_found_without_a_covariance(eeg, without_a_covariance, peak_error):
     for stc, currents in without_a_covariance:
-        assert peak_error(stc, currents, eeg.fwd) < 12 and stc.fit.weights["identity"] == 0
-    assert sum(len(likely(stc)) - 1 for stc, _ in without_a_covariance) <= 3
+        assert peak_error(stc, currents, eeg.fwd) < 12 and background_share(stc) < 0.1
 
 
-@pytest.mark.xfail(
-    raises=AssertionError,
-    strict=True,
-    reason="noise that a short baseline missed passes for sources",
-)
 def test_ongoing_activity_is_no_source_without_a_covariance(without_a_covariance):
     assert sum(len(likely(stc)) - 1 for stc, _ in without_a_covariance) <= 1
 
@@ -127,20 +128,64 @@ def test_the_seed_alone_decides_the_draws(eeg, respond):
     assert (first != other).any() and np.corrcoef(first.ravel(), other.ravel())[0, 1] > 0.9
 
 
-def test_single_precision_data_take_the_same_path(meg, respond, close):
-    model = make(meg)
-    for seed in range(8):
+def test_saving_changes_an_estimate_no_more_than_a_seed_does(meg, respond, tmp_path):
+    model, reseeded, changes = make(meg), make(meg, random_state=1), []
+    for seed in range(4):
         evoked = respond(meg, POINTS[:2], seed=seed)[0]
-        expected = model.apply(evoked).data
-        evoked.data = evoked.data.astype(np.float32).astype(float)
-        close(model.apply(evoked).data, expected, 1e-5)
+        evoked.save(tmp_path / f"{seed}-ave.fif")
+        saved, expected = (
+            mne.read_evokeds(tmp_path / f"{seed}-ave.fif", 0),
+            model.apply(evoked).data,
+        )
+        others = model.apply(saved).data, reseeded.apply(evoked).data
+        changes.append([np.abs(x - expected).max() / np.abs(expected).max() for x in others])
+    by_saving, by_seed = np.max(changes, axis=0)
+    assert by_saving < min(2 * by_seed, 0.05)
 
 
 def test_chains_that_are_too_short_to_agree_say_so(eeg, respond):
     model = make(eeg, [Focal(n_chains=8, n_draws=8)])
-    assert not all(
-        model.apply(respond(eeg, POINTS, snr=4, seed=i)[0]).fit.converged for i in range(3)
-    )
+    with pytest.warns(RuntimeWarning, match="chains disagree"):
+        fits = [model.apply(respond(eeg, POINTS, snr=4, seed=i)[0]).fit for i in range(3)]
+    assert not all(fit.converged for fit in fits)
+
+
+@pytest.mark.filterwarnings("ignore:The chains disagree")
+def test_more_sources_than_allowed_warn_and_displace_no_other(meg, respond):
+    points = [*POINTS, (-35, -65, 20), (-30, 30, 35), (50, -15, 35)]
+    evoked, currents = respond(meg, points, snr=40, n_times=120)
+    with pytest.warns(RuntimeWarning, match="more sources than max_sources"):
+        stc = make(meg, [Focal(max_sources=3), "identity"]).apply(evoked)
+    found = [region.peak[1] + 642 * region.peak[0] for region in likely(stc)]
+    positions = meg.fwd["source_rr"]
+    assert len(found) == 3
+    assert cdist(positions[found], positions[currents.any(axis=1)]).min(axis=1).max() < 0.015
+
+
+@pytest.mark.filterwarnings("ignore:The chains disagree")
+def test_the_field_error_is_learned(eeg, respond):
+    model, errors = make(eeg), []
+    for size in (0.03, 0.2):
+        evoked = respond(eeg, snr=200)[0]
+        evoked.data -= evoked.data.mean(axis=0)
+        evoked.data *= 1 + size * np.random.default_rng(0).standard_normal((64, 1))
+        stc = model.apply(evoked)
+        assert len(likely(stc)) == 1
+        errors.append(stc.fit.field_error)
+    assert errors == pytest.approx([0.03, 0.2], rel=0.5)
+
+
+def test_a_response_that_no_source_makes_is_a_poor_fit(meg, respond):
+    evoked = respond(meg, snr=60)[0]
+    label = meg.label((40, 30, 35), 10)
+    with pytest.warns(RuntimeWarning, match="of the response unexplained"):
+        assert make(meg, [label]).apply(evoked).fit.unexplained > 0.5
+
+
+def test_a_cluster_test_meets_no_nan(small, respond):
+    model = make(small)
+    data = np.array([model.apply(respond(small, seed=seed)[0]).data for seed in range(3)])
+    assert np.isfinite(mne.stats.ttest_1samp_no_p(data)).all()
 
 
 @pytest.fixture(scope="module")

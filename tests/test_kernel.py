@@ -43,8 +43,8 @@ def kernel(model, epochs):
 
 
 @pytest.mark.parametrize("priors, pick_ori", [(None, "auto"), ("identity", "vector")])
-def test_a_kernel_gives_the_mean_of_the_fit(eeg, epochs, close, priors, pick_ori):
-    options = dict(noise_cov=eeg.noise_cov, pick_ori=pick_ori)
+def test_a_kernel_gives_the_mean_of_a_stationary_fit(eeg, epochs, close, priors, pick_ori):
+    options = dict(noise_cov=eeg.noise_cov, pick_ori=pick_ori, stationary=True)
     model = mne_reml.make_inverse_model(eeg.info, eeg.fwd, priors, **options)
     evoked = epochs.average()
     kernel, stc = pickle.loads(pickle.dumps(model.make_kernel(evoked))), model.apply(evoked)
@@ -54,6 +54,18 @@ def test_a_kernel_gives_the_mean_of_the_fit(eeg, epochs, close, priors, pick_ori
     close(kernel.matrix @ evoked.get_data(kernel.ch_names), stc.data.reshape(-1, 140))
     label = eeg.label(LOCKED, 25)
     close(kernel.in_label(label).apply(evoked).data, stc.in_label(label).data)
+
+
+@pytest.mark.parametrize("priors", [None, "identity"])
+def test_a_kernel_of_a_default_fit_passes_its_response(eeg, epochs, close, priors):
+    model = mne_reml.make_inverse_model(eeg.info, eeg.fwd, priors, noise_cov=eeg.noise_cov)
+    evoked = epochs.average()
+    kernel, stc = pickle.loads(pickle.dumps(model.make_kernel(evoked))), model.apply(evoked)
+    passed = kernel.apply(evoked).data
+    close(np.mean([each.data for each in kernel.apply_epochs(epochs)], axis=0), passed)
+    # It has no time structure, so it passes noise too; along the response's course it agrees.
+    wave = np.sin(2 * np.pi * 10 * evoked.times) * (evoked.times > 0)
+    close(passed @ wave, stc.data @ wave, 0.15)
 
 
 def test_epochs_and_raw_equal_mne_with_weights_held(eeg, epochs, close):

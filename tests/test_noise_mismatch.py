@@ -62,7 +62,11 @@ def test_a_further_covariance_gets_the_weight_that_it_has(small, respond):
     fields = 1e-5 * rng.standard_normal((32, 6))
     evoked.data += fields @ rng.standard_normal((6, 200)) * np.sqrt(3 / evoked.nave)
     room = {"room": covariance(small, fields @ fields.T)}
-    weights = invert(small, evoked, small.noise_cov, "identity", noise_priors=room).fit.weights
+    options = dict(noise_cov=small.noise_cov, noise_priors=room)
+    weights = mne_reml.apply_inverse(evoked, small.fwd, "identity", **options).fit.weights
+    assert weights["room"] / weights["noise eeg"] == pytest.approx(3, rel=0.2)
+    options["stationary"] = True
+    weights = mne_reml.apply_inverse(evoked, small.fwd, "identity", **options).fit.weights
     assert weights["room"] == pytest.approx(3, rel=0.2)
     assert weights["noise eeg"] == pytest.approx(1, rel=0.2)
 

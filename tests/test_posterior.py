@@ -14,6 +14,7 @@ from mne_reml.core.posterior.marginals import Marginals, least_z
 from mne_reml.priors import Focal
 
 
+@pytest.mark.filterwarnings("ignore:The chains disagree")  # with so few draws
 @pytest.mark.parametrize("background", [0.0, 1e-19])
 @pytest.mark.parametrize("pick_ori", ["normal", "vector"])
 def test_the_mixture_equals_one_dense_gaussian_a_draw(small, respond, close, background, pick_ori):

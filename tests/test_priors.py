@@ -6,7 +6,7 @@ import mne
 import nibabel
 import numpy as np
 import pytest
-from dense import PLAIN
+from dense import PAPER, PLAIN
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
@@ -60,22 +60,35 @@ def evoked(head, respond):
     return respond(head, [LEFT, RIGHT])[0]
 
 
+@pytest.fixture(scope="module", params=[PAPER, PLAIN], ids=["stationary", "default"])
+def options(request, head):
+    return request.param | dict(noise_cov=head.noise_cov)
+
+
 @pytest.fixture(scope="module")
-def invert(head, evoked):
+def invert(head, evoked, options):
     def invert(priors, response=evoked):
-        return mne_reml.apply_inverse(response, head.fwd, priors, noise_cov=head.noise_cov, **PLAIN)
+        return mne_reml.apply_inverse(response, head.fwd, priors, **options)
 
     return invert
 
 
-def context_of(head, evoked):
+def context_of(head, evoked, options=PLAIN):
     spy = Spy()
-    mne_reml.apply_inverse(evoked, head.fwd, spy, noise_cov=head.noise_cov, **PLAIN)
+    mne_reml.apply_inverse(evoked, head.fwd, spy, noise_cov=head.noise_cov, **options)
     return spy.context
 
 
 def assert_posterior(stc, dense, evoked, covariances, tolerance=1e-4):
+    """Check the paper's formulas, or else that the currents are such as these priors can give."""
     weights = stc.fit.weights
+    if stc.fit.unexplained is not None:
+        assert set(weights) == {"noise eeg", "diffuse", *covariances}
+        possible = np.hstack([q @ dense.gain.T for q in covariances.values()])
+        nearest = possible @ np.linalg.lstsq(possible, stc.data)[0]
+        assert_allclose(stc.data, nearest, atol=tolerance * np.abs(stc.data).max())
+        assert_array_equal(stc.data.any(axis=1), possible.any(axis=1))
+        return
     assert set(weights) == {"noise eeg", *covariances}
     total = sum(weights[name] * q / q.diagonal().max() for name, q in covariances.items())
     mean, variance = dense.posterior(evoked, total, weights["noise eeg"])
@@ -131,7 +144,10 @@ def test_a_map_or_a_source_estimate_gives_the_variances(head, invert, dense, evo
         assert_posterior(invert(Location(where)), dense, evoked, {"location": np.diag(values)})
 
 
-def test_prelocalization_is_the_affinity_with_the_signal_subspace(head, dense, respond, invert):
+def test_prelocalization_is_the_affinity_with_the_signal_subspace(head, dense, respond):
+    def invert(priors, evoked):
+        return mne_reml.apply_inverse(evoked, head.fwd, priors, noise_cov=head.noise_cov, **PAPER)
+
     evoked, currents = respond(head, [LEFT, RIGHT], snr=300)
     signal = np.linalg.svd(dense.whiten(evoked))[0][:, :2]
     affinity = np.sum((signal.T @ dense.gain) ** 2, axis=0) / np.sum(dense.gain**2, axis=0)
@@ -150,6 +166,17 @@ def test_prelocalization_is_the_affinity_with_the_signal_subspace(head, dense, r
     assert_array_equal(stc.data.any(axis=1), kept)
 
 
+@pytest.mark.parametrize("priors", ["prelocalization", "beamformer"])
+def test_a_derived_prior_finds_the_source(head, respond, invert, peak_error, priors):
+    evoked, currents = respond(head, [LEFT], snr=100)
+    assert peak_error(invert(priors, evoked), currents, head.fwd) == 0
+
+
+def test_a_restriction_confines_every_prior(invert):
+    stc = invert(["smoothness", Prelocalization(restrict=50)])
+    assert stc.data.any(axis=1).sum() == 50
+
+
 def test_beamformer_is_the_power_over_the_noise(head, dense, respond):
     evoked, currents = respond(head, [LEFT], n_times=600)
     data = dense.whiten(evoked)
@@ -157,7 +184,7 @@ def test_beamformer_is_the_power_over_the_noise(head, dense, respond):
     expected = np.sum(dense.gain**2, 0) / np.sum(
         dense.gain * np.linalg.solve(loaded, dense.gain), 0
     )
-    found = Beamformer().covariance(context_of(head, evoked))
+    found = Beamformer().covariance(context_of(head, evoked, PAPER))
     # The prior estimates the noise level that loads the diagonal; here it is the true one.
     assert_allclose(found / found.max(), expected / expected.max(), rtol=0.05)
     assert found.argmax() == currents.any(axis=1).argmax()
@@ -183,11 +210,15 @@ def test_a_users_dict_and_repeated_names(invert, dense, evoked):
     assert_posterior(stc, dense, evoked, {name: np.diag(d) for name, d in diagonals.items()})
 
 
-def test_a_prior_sees_whitened_data_that_it_cannot_alter(head, dense, evoked):
-    context = context_of(head, evoked)
+@pytest.mark.parametrize("model", [PAPER, PLAIN], ids=["stationary", "default"])
+def test_a_prior_sees_whitened_data_that_it_cannot_alter(head, dense, evoked, model):
+    context = context_of(head, evoked, model)
     assert_allclose(context.positions, dense.positions, atol=1e-7)
     assert_allclose(context.field_power(), np.sum(dense.gain**2, axis=0), rtol=1e-4)
-    assert np.sum(context.samples**2) == pytest.approx(np.sum(dense.whiten(evoked) ** 2))
+    if model is PAPER:
+        assert np.sum(context.samples**2) == pytest.approx(np.sum(dense.whiten(evoked) ** 2))
+    else:  # each cosine is divided by a first guess at its noise, and the last hold only noise
+        assert evoked.nave * np.mean(context.samples[:, 30:] ** 2) == pytest.approx(1, rel=0.25)
     with pytest.raises(ValueError, match="read-only"):
         context.samples[0] = 0
 
@@ -254,7 +285,7 @@ def test_the_motor_cluster_with_the_source_gets_the_weight(make_head, respond, m
     assert len(clusters) > 1
     holder, *others = (shares[cluster.name] for cluster in clusters)
     assert clusters[0].where[currents.any(axis=1)] > 0
-    assert holder > 10 * (sum(others) + shares["identity"])
+    assert holder > 10 * (sum(others) + shares["identity"] + shares["diffuse"])
 
 
 def test_clusters_are_location_priors_and_small_ones_share_a_weight(

@@ -43,14 +43,47 @@ def test_tones_and_checkerboards_peak_where_they_should(sample, priors):
         assert np.linalg.norm(target - peak, axis=1).min() < 25, name
 
 
-def test_eeg_as_saved_with_no_covariance_or_baseline_correction(real_data, close):
-    evoked = mne.read_evokeds(real_data / "eeg" / "eeg64-ave.fif", "Burst").pick("eeg")
-    sphere = mne.make_sphere_model("auto", "auto", evoked.info)
+def in_a_sphere(info):
+    sphere = mne.make_sphere_model("auto", "auto", info)
     src = mne.setup_volume_source_space(pos=15.0, sphere=sphere)
-    fwd = mne.make_forward_solution(evoked.info, None, src, sphere)
-    stc = mne_reml.apply_inverse(evoked, fwd, "identity")
-    close(stc.data, mne_reml.apply_inverse(evoked.apply_baseline(), fwd, "identity").data, 1e-4)
-    assert stc.fit.explained_variance > 0.5
+    return mne.make_forward_solution(info, None, src, sphere)
+
+
+@pytest.mark.parametrize("priors", ["identity", None])
+def test_eeg_as_saved_with_no_covariance_or_baseline_correction(real_data, close, priors):
+    evoked = mne.read_evokeds(real_data / "eeg" / "eeg64-ave.fif", "Burst").pick("eeg")
+    model = mne_reml.make_inverse_model(evoked.info, in_a_sphere(evoked.info), priors)
+    stc = model.apply(evoked)
+    corrected = evoked.apply_baseline((None, -1 / evoked.info["sfreq"]))
+    close(stc.data, model.apply(corrected).data, 1e-4)
+    assert stc.fit.explained_variance > 0.5 and stc.fit.response_log_bf > 5
+
+
+@pytest.fixture(scope="module")
+def squares(real_data):
+    """Eighty trials with a large P3, and a model that has no covariance."""
+    raw = mne.io.read_raw_fif(real_data / "eeg" / "eeglab_raw.fif", preload=True).pick("eeg")
+    raw.filter(0.5, 30).set_eeg_reference(projection=True)
+    events = mne.events_from_annotations(raw, regexp="square")[0]
+    epochs = mne.Epochs(raw, events, tmin=-0.2, tmax=0.6, reject={"eeg": 250e-6}, preload=True)
+    return epochs, mne_reml.make_inverse_model(raw.info, in_a_sphere(raw.info), calibration=None)
+
+
+def test_half_of_the_trials_predict_the_p3_of_the_others(squares):
+    epochs, model = squares
+    fit, other = model.apply(epochs[::2]).fit, epochs[1::2].average().data
+    assert fit.response_log_bf > 20
+    assert np.sum((other - fit.predicted().data) ** 2) < 0.4 * np.sum(other**2)
+
+
+def test_real_noise_is_no_response(squares):
+    (epochs, model), rng = squares, np.random.default_rng(0)
+    noise = epochs.copy().subtract_evoked().get_data()
+    for _ in range(5):
+        signs = rng.choice([-1, 1], (len(noise), 1, 1))
+        stc = model.apply(mne.EpochsArray(signs * noise, epochs.info, tmin=epochs.tmin))
+        assert stc.fit.response_log_bf < 5
+        assert all(region.probability < 0.9 for region in stc.credible_regions())
 
 
 @pytest.mark.parametrize("window", [(None, None), (0.06, 0.15)])
@@ -69,10 +102,7 @@ def test_the_expected_source_is_among_those_found(sample, window):
 
 @pytest.mark.parametrize("window", [(None, None), (0.06, 0.15)])
 @pytest.mark.parametrize("name", ["Right Auditory", "Left visual", "Right visual"])
-def test_the_strongest_source_at_the_defaults(sample, name, window, request):
-    if (name, window) == ("Right Auditory", (None, None)):
-        reason = "over the whole response, a source on the side of the tone comes first"
-        request.applymarker(pytest.mark.xfail(raises=AssertionError, strict=True, reason=reason))
+def test_the_strongest_source_at_the_defaults(sample, name, window):
     evokeds, fwd, cov, _, targets = sample
     stc = mne_reml.apply_inverse(evokeds[name], fwd, noise_cov=cov, tmin=window[0], tmax=window[1])
     peak = 1e3 * stc.credible_regions(calibrated=False)[0].peak_position

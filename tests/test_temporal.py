@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 from coverage_checks import assert_coverage, held
 from numpy.testing import assert_allclose
-from scipy import fft, linalg, signal
+from scipy import linalg, signal
 
 import mne_reml
-from mne_reml.core.focal.modes import TemporalModes
 from mne_reml.core.noise.temporal import Spectrum, TemporalCovariance
 from mne_reml.core.posterior.envelope import power_envelope
 
@@ -59,27 +58,27 @@ def test_resampling_changes_neither_evidence_nor_intervals(eeg, respond):
     assert_allclose(results[1], results[0], rtol=0.2)
 
 
-def test_a_brief_faint_response_is_found_among_many_samples():
-    rng, matches = np.random.default_rng(0), []
-    cosines = fft.dct(signal.windows.gaussian(200, 3), norm="ortho")
-    cosines /= np.linalg.norm(cosines)
-    for _ in range(10):
-        field = rng.standard_normal((60, 1))
-        data = 9 * field / np.linalg.norm(field) * cosines + rng.standard_normal((60, 200))
-        modes = TemporalModes.select(data)
-        plain = np.linalg.svd(data, full_matrices=False)[2][0]
-        matches.append([np.linalg.norm(modes.courses @ cosines), abs(plain @ cosines)])
-    boxed, whole = np.mean(matches, axis=0)
-    assert boxed > 0.8 and whole < 0.4
+@pytest.mark.parametrize("priors", ["identity", None])
+def test_a_long_window_does_not_dilute_a_brief_response(eeg, respond, priors):
+    short, currents = respond(eeg, snr=8)
+    long = respond(eeg, [], n_times=900, seed=1)[0].crop(-0.1)
+    long.data[:, :60] = short.data
+    model = mne_reml.make_inverse_model(eeg.info, eeg.fwd, priors, noise_cov=eeg.noise_cov)
+    peak = np.abs(currents).max(axis=0).argmax()
+    fits = [model.apply(evoked).fit for evoked in (short, long)]
+    fields = [np.linalg.norm(fit.predicted().data[:, peak]) for fit in fits]
+    assert fields[1] == pytest.approx(fields[0], rel=0.25)
+    assert min(fit.response_log_bf for fit in fits) > 5
 
 
-def test_raw_intervals_have_nominal_coverage_when_the_model_is_true(eeg):
+# Steady sources are the stationary model's truth. The default has to tell them from ongoing noise.
+@pytest.mark.parametrize("stationary, tolerance", [(True, 0.03), (False, 0.05)])
+def test_raw_intervals_have_nominal_coverage_for_steady_sources(eeg, stationary, tolerance):
     rng = np.random.default_rng(0)
     gain = mne.convert_forward_solution(eeg.fwd, force_fixed=True)["sol"]["data"]
     cov = mne.make_ad_hoc_cov(eeg.info, std=1e-6)
-    model = mne_reml.make_inverse_model(
-        eeg.info, eeg.fwd, "identity", noise_cov=cov, loose=0, depth=None, calibration=None
-    )
+    options = dict(noise_cov=cov, loose=0, depth=None, calibration=None, stationary=stationary)
+    model = mne_reml.make_inverse_model(eeg.info, eeg.fwd, "identity", **options)
     labels = [
         eeg.label(point, 20) for point in rng.uniform(-45, 45, (30, 3)) * (1, 1, 0) + (0, -15, 50)
     ]
@@ -96,7 +95,7 @@ def test_raw_intervals_have_nominal_coverage_when_the_model_is_true(eeg):
         averages.append(held(bounds, average.data, truth[:, 40:60].mean(1)[:, None]))
         in_labels.append(held(bands.credible_interval(0.8), bands.data, courses))
     for cases in (samples, averages, in_labels):
-        assert_coverage(cases, 0.8, 0.03)
+        assert_coverage(cases, 0.8, tolerance)
 
 
 def test_drifts_slower_than_the_baseline_are_not_sources(eeg):

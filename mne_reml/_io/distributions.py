@@ -6,6 +6,7 @@ from ..core.noise.temporal import TemporalCovariance
 from ..core.posterior.combined import GroupMean, ModelAverage, View
 from ..core.posterior.joint import Background, Distribution, Posterior, Timeline
 from ..core.posterior.mixture import PatchMixture
+from ..core.posterior.modal import ModalPosterior
 from ..core.reml.components import SourceCovariance
 from .kinds import Kind, Kinds
 from .trees import Tree, attributes, entries, optional
@@ -15,6 +16,7 @@ _TIMELINE = ("data", "patterns", "pattern_noise")
 _TEMPORAL_COVARIANCE = ("lags", "offsets")
 _BACKGROUND = ("output_axes", "cross", "share")
 _SOURCE_COVARIANCE = ("matrix", "factored")
+_MODAL = ("data", "courses", "variances", "spectrum", "diffuse", "n_focal", "leaks", "error_scale")
 _PATCHES = ("members", "deviations", "fields", "loadings", "moments", "centres", "extents")
 
 
@@ -34,7 +36,7 @@ def _pack_posterior(posterior: Posterior) -> Tree:
         "n_outputs": posterior.n_outputs,
         "timeline": attributes(posterior.timeline, _TIMELINE) | {"covariance": covariance},
         "background": optional(_pack_background, posterior.background),
-        "patches": optional(lambda patches: attributes(patches, _PATCHES), posterior.patches),
+        "patches": optional(_pack_patches, posterior.patches),
     }
 
 
@@ -44,8 +46,31 @@ def _unpack_posterior(tree: Tree) -> Posterior:
         tree["n_outputs"],
         Timeline(covariance=covariance, **entries(tree["timeline"], _TIMELINE)),
         optional(_unpack_background, tree.get("background")),
-        optional(lambda patches: PatchMixture(**entries(patches, _PATCHES)), tree.get("patches")),
+        optional(_unpack_patches, tree.get("patches")),
     )
+
+
+def _pack_modal(posterior: ModalPosterior) -> Tree:
+    return attributes(posterior, _MODAL) | {
+        "background": _pack_background(posterior.background),
+        "patches": optional(_pack_patches, posterior.patches),
+    }
+
+
+def _unpack_modal(tree: Tree) -> ModalPosterior:
+    return ModalPosterior(
+        background=_unpack_background(tree["background"]),
+        patches=optional(_unpack_patches, tree.get("patches")),
+        **entries(tree, _MODAL),
+    )
+
+
+def _pack_patches(patches: PatchMixture) -> Tree:
+    return attributes(patches, _PATCHES)
+
+
+def _unpack_patches(tree: Tree) -> PatchMixture:
+    return PatchMixture(**entries(tree, _PATCHES))
 
 
 def _pack_background(background: Background) -> Tree:
@@ -82,6 +107,7 @@ DISTRIBUTIONS: Kinds[Distribution] = Kinds(
     "distribution",
     {
         "background and patches": Kind(Posterior, _pack_posterior, _unpack_posterior),
+        "temporal modes": Kind(ModalPosterior, _pack_modal, _unpack_modal),
         "model average": Kind(ModelAverage, _pack_average, _unpack_average),
         "group mean": Kind(GroupMean, _pack_group, _unpack_group),
     },

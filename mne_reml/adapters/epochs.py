@@ -1,7 +1,7 @@
 """Read single trials and continuous data piece by piece, so that memory stays bounded."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
 import mne
@@ -10,7 +10,18 @@ import numpy as np
 from .._utils.limits import check_limit
 from ..core.noise.baseline import Baseline
 from ..core.noise.epoch import Epoch
-from .evoked import Recording, channel_picks, check_finite, check_rank, check_signal, time_window
+from ..core.noise.level import NOISE_FLOOR
+from ..core.noise.observation import Layout
+from ..core.noise.trials import LEAST_TRIALS, TrialNoise
+from .evoked import (
+    Recording,
+    Response,
+    channel_picks,
+    check_finite,
+    check_rank,
+    check_signal,
+    time_window,
+)
 from .sensors import Sensors
 from .window import Band, WindowNoise
 
@@ -33,6 +44,38 @@ def trials(epochs: mne.BaseEpochs, sensors: Sensors) -> Iterator[np.ndarray]:
             yield data
 
     return each()
+
+
+def averaged(response: Response) -> mne.Evoked:
+    """Return an average as it is, or that of the good trials."""
+    if isinstance(response, mne.Evoked):
+        return response
+    with mne.use_log_level("error"):
+        if next(iter(copy.copy(response)), None) is None:
+            raise no_trials()
+        return copy.copy(response).average()
+
+
+def trial_noise(
+    responses: Sequence[Response],
+    naves: np.ndarray,
+    white: np.ndarray,
+    layout: Layout,
+    sensors: Sensors,
+) -> TrialNoise | None:
+    """Pool the noise of those responses that are trials; ``white`` holds each one's average."""
+    at = [i for i, each in enumerate(responses) if isinstance(each, mne.BaseEpochs)]
+    if max(naves[at], default=0) < LEAST_TRIALS:
+        return None
+    noise = TrialNoise.for_trials(int(naves[at].max()))
+    corrected = layout.corrected[layout.before :][: white.shape[2]]
+    # A baseline that was cropped away has done its work.
+    weights = corrected * (corrected.sum() == layout.corrected.sum()) / max(corrected.sum(), 1)
+    for i in sorted(at, key=lambda i: -naves[i]):
+        each = (sensors.whitener @ trial for trial in trials(responses[i], sensors))
+        noise.add((trial - (trial @ weights)[:, None] for trial in each), white[i])
+    # Copies of one trial show no noise.
+    return noise if noise.covariance.trace() > NOISE_FLOOR * np.mean(white**2) else None
 
 
 def no_trials() -> ValueError:

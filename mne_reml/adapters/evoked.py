@@ -10,10 +10,14 @@ from mne.utils import logger
 from .._utils.limits import check_limit
 from ..core.noise.baseline import Baseline
 from ..core.noise.epoch import Epoch, noise_level
+from ..core.noise.observation import Layout, Observation
+from ..core.noise.spatial import SpatialNoise
 from ..core.noise.temporal import MIN_BASELINE
 from .channels import HEAD_SHIFT_LIMIT, examples, head_shift, removed_directions
 from .sensors import Sensors
 from .window import Band, WindowNoise
+
+type Response = mne.Evoked | mne.BaseEpochs
 
 _SILENT_SHARE = 0.1  # of the noise in a typical dimension; less is rounding, or head movement
 
@@ -36,6 +40,8 @@ class Recording:
         The recording's channels, in its own order.
     baseline_power : float or None
         The whitened baseline's variance times ``nave``.
+    observation, noise : Observation and SpatialNoise, or None
+        The response and its measured noise, unless the model is stationary.
     """
 
     epochs: list[Epoch]
@@ -44,6 +50,8 @@ class Recording:
     sfreq: float
     ch_names: list[str]
     baseline_power: float | None
+    observation: Observation | None = None
+    noise: SpatialNoise | None = None
 
 
 def channel_picks(info: mne.Info, sensors: Sensors) -> list[int]:
@@ -128,13 +136,23 @@ def time_window(times: np.ndarray, sfreq: float, tmin: float | None, tmax: float
     return slice(int(first), int(stop))
 
 
+def check_response(response: Response) -> None:
+    """Refuse what is neither an average nor trials."""
+    if isinstance(response, mne.BaseEpochs):
+        check_limit("samples", len(response.times))
+    else:
+        check_evoked(response)
+
+
 def check_evoked(evoked: mne.Evoked) -> None:
     """Refuse what is not an average."""
+    if isinstance(evoked, mne.BaseEpochs):
+        raise TypeError("This needs an mne.Evoked, not Epochs; pass epochs.average().")
     if not isinstance(evoked, mne.Evoked):
         raise TypeError(
-            f"evoked must be an mne.Evoked, got {type(evoked).__name__}. For several, use "
-            "make_inverse_model(...).apply_conditions(...); "
-            "for Epochs or Raw, its make_kernel(...)."
+            f"evoked must be an mne.Evoked or mne.Epochs, got {type(evoked).__name__}. For "
+            "several, use make_inverse_model(...).apply_conditions(...); for Raw, its "
+            "make_kernel(...)."
         )
     if evoked.kind == "standard_error":
         raise ValueError("This Evoked holds standard errors, not a response; pass the average.")
@@ -148,20 +166,23 @@ def check_evoked(evoked: mne.Evoked) -> None:
 
 def read_evokeds(
     evokeds: Sequence[mne.Evoked], sensors: Sensors, window: slice, band: Band, needs_baseline: bool
-) -> Recording:
-    """Check and whiten averages that have the same times, and model their noise over time."""
+) -> tuple[Recording, np.ndarray, Layout]:
+    """Check and whiten averages that have the same times, and model their noise over time.
+
+    Also returns the whole averages (n_epochs, n_modes, n_times), and where things are in them.
+    """
     first, naves = evokeds[0], np.array([evoked.nave for evoked in evokeds], float)
     data = np.array([evoked.data[channel_picks(evoked.info, sensors)] for evoked in evokeds])
     check_finite(data, sensors.info.ch_names)
     check_signal(data, window, sensors)
     white, sfreq = sensors.whitener @ data, first.info["sfreq"]
     corrected = first.baseline
-    if corrected is None and (offsets := _offsets(white, first.times <= 1e-3 / sfreq)) is not None:
+    if corrected is None and (offsets := _offsets(white, first.times < -0.5 / sfreq)) is not None:
         logger.warning(
-            "The channels have offsets that would swamp the sources, so the mean up to time zero "
+            "The channels have offsets that would swamp the sources, so the mean before time zero "
             "is subtracted. Call evoked.apply_baseline() to choose the interval."
         )
-        white, corrected = white - offsets, (None, 0.0)
+        white, corrected = white - offsets, (None, -0.5 / sfreq)
     noise = WindowNoise.estimate(white, first.times, sfreq, corrected, window, band, needs_baseline)
     if noise.quiet:
         check_rank(data[:, :, noise.quiet], sensors)
@@ -170,7 +191,8 @@ def read_evokeds(
         alike = white * np.sqrt(naves * noise_level(epochs))[:, None, None]
         baseline = Baseline(np.hstack([noise.baseline_samples(own) for own in alike]))
     power = noise.baseline_power(white, naves)
-    return Recording(epochs, first.times[window], baseline, sfreq, list(first.ch_names), power)
+    recording = Recording(epochs, first.times[window], baseline, sfreq, list(first.ch_names), power)
+    return recording, white, noise.layout
 
 
 def _offsets(white: np.ndarray, early: np.ndarray) -> np.ndarray | None:

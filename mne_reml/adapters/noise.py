@@ -12,6 +12,7 @@ from .sensors import Sensors, covariance_matrix
 type NoisePrior = str | mne.Covariance
 type NoisePriors = Sequence[NoisePrior] | Mapping[str, mne.Covariance] | NoisePrior | None
 
+COVARIANCE_ERROR = "covariance error"
 _OVERCOUNT = 5  # brain noise is slow, and not every filter is on record
 _NEGLIGIBLE_ERROR, _LARGEST_ERROR = 0.01, 0.5  # dimensions over independent samples
 
@@ -80,17 +81,34 @@ def _covariance_error(sensors: Sensors) -> dict[str, Component]:
         c = _LARGEST_ERROR
     if c < _NEGLIGIBLE_ERROR:
         return {}
-    return {"covariance error": (1 - c * np.linspace(1, 0, n_modes)) ** -2}
+    return {COVARIANCE_ERROR: _excess(c, n_modes)}
 
 
-def noise_shapes(sensors: Sensors, spectrum: np.ndarray, baseline: np.ndarray) -> list[Component]:
-    """Return what noise samples (n_modes, N) may be a sum of; ``spectrum`` is the lead field's.
+def noise_shapes(
+    sensors: Sensors, spectrum: np.ndarray, covariance: np.ndarray
+) -> dict[str, Component]:
+    """Return what an empirical covariance (n_modes, n_modes) may be shrunk towards.
 
-    That is white noise, noise of each channel's own, and brain noise from rough to smooth.
+    That is noise of each channel's own, and brain noise from rough to smooth; ``spectrum`` is the
+    lead field's.
     """
-    factor = sensors.whitener * np.sqrt(np.mean((sensors.colorer @ baseline) ** 2, axis=1))
-    brain = [(spectrum / spectrum[0]) ** power for power in (0.5, 1, 2)]
-    return [np.ones(len(spectrum)), factor @ factor.T, *brain]
+    variances = np.sum(sensors.colorer @ covariance * sensors.colorer, axis=1)
+    factor, brain = sensors.whitener * np.sqrt(np.maximum(variances, 0)), spectrum / spectrum[0]
+    smoothness = {"rough": 0.5, "plain": 1, "smooth": 2}
+    shapes = {f"{name} brain noise": brain**power for name, power in smoothness.items()}
+    return {"channel noise": factor @ factor.T, **shapes}
+
+
+def expected_variance(sensors: Sensors, n_leading: int) -> float:
+    """Return the whitened variance of noise that the covariance has not seen, in leading modes."""
+    n_modes = len(sensors.whitener)
+    return float(
+        _excess(min(n_modes / sensors.n_independent, _LARGEST_ERROR), n_modes)[:n_leading].mean()
+    )
+
+
+def _excess(c: float, n_modes: int) -> np.ndarray:
+    return (1 - c * np.linspace(1, 0, n_modes)) ** -2
 
 
 def baseline_noise(baseline: Baseline | None) -> dict[str, Component]:

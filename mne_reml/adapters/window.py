@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from ..core.noise.epoch import Epoch, noise_level
+from ..core.noise.observation import Layout
 from ..core.noise.temporal import MIN_BASELINE, Spectrum, TemporalCovariance, TemporalNoise
 
 type Band = tuple[float | None, float | None]  # in Hz
@@ -31,6 +32,8 @@ class WindowNoise:
     quiet_noise : TemporalNoise or None
         Of the baseline, if it says anything of the fitted samples. One that stands in for a
         covariance is kept out of them, where it would fit itself.
+    layout : Layout
+        The window and the baseline, for a response with its own time structure.
     """
 
     window: slice
@@ -39,6 +42,7 @@ class WindowNoise:
     fitted_noise: TemporalNoise
     quiet: slice | None
     quiet_noise: TemporalNoise | None
+    layout: Layout
 
     @classmethod
     def estimate(
@@ -55,9 +59,9 @@ class WindowNoise:
         n_times, n_modes = len(times), data.shape[1]
         before, corrected = _corrected_samples(data, times, sfreq, baseline)
         inside = corrected[before : before + n_times]
-        at = np.flatnonzero(
-            inside if MIN_BASELINE <= inside.sum() < n_times else times < 0.5 / sfreq
-        )
+        is_stated = MIN_BASELINE <= inside.sum() < n_times
+        # The sample at time zero can hold a stimulus artefact.
+        at = np.flatnonzero(inside if is_stated else times < -0.5 / sfreq)
         quiet = slice(at[0], at[-1] + 1) if MIN_BASELINE <= len(at) < n_times else None
         # Without a baseline, the modes that sources hardly reach show the noise.
         noise = data[:, :_SPECTRUM_MODES, quiet] if quiet else data[:, n_modes // 2 :]
@@ -78,7 +82,8 @@ class WindowNoise:
         elif not needs_baseline and quiet and band == ALL_FREQUENCIES and noise.any():
             quiet_noise = noise_of(quiet)
         fitted_noise = _within_band(fitted_noise, fitted.stop - fitted.start, sfreq, band)
-        return cls(window, fitted, whole.covariance, fitted_noise, quiet, quiet_noise)
+        layout = Layout(window, quiet, bool(is_stated or needs_baseline), corrected, before)
+        return cls(window, fitted, whole.covariance, fitted_noise, quiet, quiet_noise, layout)
 
     def epochs(self, data: np.ndarray, naves: np.ndarray) -> list[Epoch]:
         """Describe whitened averages (n_epochs, n_modes, n_times) of ``naves`` trials each."""

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from ..core.posterior.joint import Posterior
+from ..core.posterior.joint import Distribution
 from ..core.posterior.marginals import least_z
 from ..core.posterior.sources import Source
 from ..core.posterior.widths import Parcels
@@ -85,7 +85,7 @@ def _z_bins(z: np.ndarray) -> np.ndarray:
 
 
 def _intervals(
-    posterior: Posterior,
+    posterior: Distribution,
     mean: np.ndarray,
     truth: np.ndarray,
     parcels: Parcels,

@@ -102,6 +102,7 @@ def _add_data_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_model_arguments(add: Callable[..., Any]) -> None:
+    add("--stationary", action="store_true", help="give sources one variance at all times")
     add("--loose", type=float, help="from 0 to 1 (default: 0.2 on a surface, 1 in a volume)")
     add("--depth", type=_number_or_none, default=0.8, help="an exponent, or none (default: 0.8)")
     add("--n-jobs", type=int, metavar="N", help="workers; the result does not depend on them")

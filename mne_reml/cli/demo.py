@@ -37,7 +37,9 @@ def run_demo(args: argparse.Namespace) -> str:
 
     say("Inverting; the first run also compiles the sampler ...")
     options: dict[str, Any] = {"noise_cov": head.noise_cov, "verbose": "warning"}
-    model = mne_reml.make_inverse_model(evoked.info, head.fwd, **options)
+    # The simulated head is exact, so a careful lab's error is allowed for and not a usual one's.
+    error = mne_reml.simulation.ForwardError()
+    model = mne_reml.make_inverse_model(evoked.info, head.fwd, forward_error=error, **options)
     calibration = mne_reml.calibrate(model, evoked, n_simulations=_DEMO_SIMULATIONS)
     stc = mne_reml.apply_inverse(evoked, head.fwd, calibration=calibration, **options)
 

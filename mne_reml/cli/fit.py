@@ -34,6 +34,7 @@ def run_fit(args: argparse.Namespace) -> str:
     stc = mne_reml.apply_inverse(evoked, fwd, priors, verbose="warning", **options)
     stc.save(output, overwrite=args.overwrite)
     lines = [repr(stc.fit), evidence_line(stc.fit)]
+    lines.append(f"A response against noise alone: {stc.fit.response_log_bf:.1f} nats")
     if stc.fit.n_sources is not None:
         lines += map(repr, stc.credible_regions())
     lines.append(f"Wrote {output}")

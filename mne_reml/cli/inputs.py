@@ -19,7 +19,9 @@ def read_data(args: argparse.Namespace) -> tuple[mne.Evoked, mne.Forward, dict[s
     if args.baseline:
         evoked.apply_baseline(tuple(args.baseline), verbose="warning")
     fwd = _read(mne.read_forward_solution, args.forward, "forward model")
-    options = {name: getattr(args, name) for name in ("tmin", "tmax", "depth", "n_jobs")}
+    options = {
+        name: getattr(args, name) for name in ("tmin", "tmax", "depth", "stationary", "n_jobs")
+    }
     options["noise_cov"] = None if args.cov is None else _read(mne.read_cov, args.cov, "covariance")
     if args.ica is not None:
         options["cleaning"] = _read(mne.preprocessing.read_ica, args.ica, "ICA")

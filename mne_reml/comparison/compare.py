@@ -5,7 +5,7 @@ from typing import Any
 import mne
 
 from ..adapters.cleaning import Cleaning
-from ..adapters.evoked import check_evoked, time_window
+from ..adapters.evoked import Response, check_response, time_window
 from ..adapters.forward import Loose
 from ..adapters.noise import NoisePriors
 from ..adapters.sensors import Rank
@@ -18,7 +18,7 @@ from .windows import Windows, checked_windows
 
 
 def compare_priors(
-    evoked: mne.Evoked,
+    evoked: Response,
     fwd: mne.Forward,
     models: Models,
     *,
@@ -29,6 +29,7 @@ def compare_priors(
     pick_ori: str = "auto",
     rank: Rank = None,
     cleaning: Cleaning = None,
+    stationary: bool = False,
     tmin: float | None = None,
     tmax: float | None = None,
     criterion: str = "evidence",
@@ -44,7 +45,7 @@ def compare_priors(
 
     Parameters
     ----------
-    evoked : mne.Evoked
+    evoked : mne.Evoked or mne.Epochs
         The response.
     fwd : mne.Forward
         The forward model.
@@ -52,7 +53,7 @@ def compare_priors(
         A dict maps names to ``priors`` as in :func:`apply_inverse`; :func:`every_subset` and
         :func:`leave_one_out` make such dicts. A list of priors stands for every subset of them,
         and a list of lists for those models.
-    noise_cov, noise_priors, loose, depth, pick_ori, rank, cleaning, tmin, tmax
+    noise_cov, noise_priors, loose, depth, pick_ori, rank, cleaning, stationary, tmin, tmax
         As in :func:`apply_inverse`, and the same for all models.
     criterion : {"evidence", "likelihood"}
         In the evidence each weight has a cost, and a prior derived from the data is built from
@@ -71,7 +72,7 @@ def compare_priors(
     Comparison
         The evidence, Bayes factors and probabilities, and estimates on demand.
     """
-    check_evoked(evoked)
+    check_response(evoked)
     time_window(evoked.times, evoked.info["sfreq"], tmin, tmax)
     check_criterion(criterion)
     model_set = build_model_set(evoked.info, fwd, models, Options.among(locals()), verbose)
@@ -79,7 +80,7 @@ def compare_priors(
 
 
 def compare_windows(
-    evoked: mne.Evoked,
+    evoked: Response,
     fwd: mne.Forward,
     models: Models,
     windows: Windows,
@@ -92,7 +93,7 @@ def compare_windows(
 
     Parameters
     ----------
-    evoked : mne.Evoked
+    evoked : mne.Evoked or mne.Epochs
         The response. Its baseline informs the noise model of every window.
     fwd : mne.Forward
         The forward model.

@@ -11,11 +11,10 @@ from mne.utils import logger
 from .._utils.lazy import Lazy
 from .._utils.parallel import one_thread
 from ..adapters.cleaning import Cleaning
-from ..adapters.evoked import Recording
+from ..adapters.evoked import Recording, Response
 from ..adapters.forward import Loose
 from ..adapters.noise import NoisePriors
 from ..adapters.sensors import Rank
-from ..core.noise.epoch import noise_level, whitened_samples
 from ..engine.evidence import Scorer
 from ..engine.workspace import Workspace
 from ..estimate.classes import Estimate
@@ -50,7 +49,7 @@ class ModelSet:
 
     def compare(
         self,
-        evoked: mne.Evoked,
+        evoked: Response,
         *,
         names: Sequence[str] | None = None,
         tmin: float | None = None,
@@ -62,7 +61,7 @@ class ModelSet:
 
         Parameters
         ----------
-        evoked : mne.Evoked
+        evoked : mne.Evoked or mne.Epochs
             With the models' channels, in any order.
         names : list of str, optional
             Score only these models.
@@ -81,8 +80,7 @@ class ModelSet:
         models = {name: self.models[name] for name in names}
         with mne.use_log_level(verbose), one_thread():
             recording = self._workspace.read(evoked, tmin, tmax)
-            samples, level = whitened_samples(recording.epochs), noise_level(recording.epochs)
-            scorer = Scorer(self._workspace, samples, recording.baseline, level, self._seed)
+            scorer = Scorer(self._workspace, recording, self._seed)
             priors = [model.priors for model in models.values()]
             scores = scorer.scores(priors, criterion == "evidence", self._n_jobs)
             named = dict(zip(models, scores, strict=True))
@@ -97,7 +95,7 @@ class ModelSet:
 
     def compare_windows(
         self,
-        evoked: mne.Evoked,
+        evoked: Response,
         windows: Windows,
         *,
         criterion: str = "evidence",
@@ -107,7 +105,7 @@ class ModelSet:
 
         Parameters
         ----------
-        evoked : mne.Evoked
+        evoked : mne.Evoked or mne.Epochs
             With the models' channels, in any order.
         windows, criterion, verbose
             As in :func:`compare_windows`.
@@ -141,6 +139,7 @@ def make_model_set(
     pick_ori: str = "auto",
     rank: Rank = None,
     cleaning: Cleaning = None,
+    stationary: bool = False,
     calibration: CalibrationChoice = "auto",
     forward_error: ForwardError | None = None,
     random_state: RandomState = 0,
@@ -157,7 +156,7 @@ def make_model_set(
         The forward model.
     models : dict or list
         As in :func:`compare_priors`.
-    noise_cov, noise_priors, loose, depth, pick_ori, rank, cleaning
+    noise_cov, noise_priors, loose, depth, pick_ori, rank, cleaning, stationary
         As in :func:`apply_inverse`.
     calibration, forward_error, random_state, n_jobs, verbose
         As in :func:`compare_priors`.

@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 
-import mne
 import numpy as np
 
-from ..adapters.evoked import check_evoked, time_window
+from ..adapters.evoked import Response, check_response, time_window
 
 type Windows = float | Sequence[tuple[float, float]]
 
 
-def checked_windows(evoked: mne.Evoked, windows: Windows) -> list[tuple[float, float]]:
+def checked_windows(evoked: Response, windows: Windows) -> list[tuple[float, float]]:
     """Return the (tmin, tmax) of each window in seconds, once all fit the response."""
-    check_evoked(evoked)
+    check_response(evoked)
     times, sfreq = evoked.times, evoked.info["sfreq"]
     try:
         given = np.asarray(windows, float)

@@ -1,21 +1,25 @@
 """The evidence for lists of priors, each on equal terms with any other."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import binary_dilation
 
 from .._utils.parallel import one_thread, run_all
-from ..core.noise.baseline import Baseline
-from ..priors import Focal, Prior
+from ..adapters.evoked import Recording
+from ..core.noise.epoch import noise_level, whitened_samples
+from ..priors import Focal, Identity, Prior
+from ..priors.resolve import NAMED
 from .folds import fit_folds
-from .solver import Solver
-from .weights import Solution
+from .inference import Inference
+from .response import ResponseFit
+from .stationary import StationaryModel
 from .workspace import Workspace
 
-type Model = Sequence[Prior | Focal]
+type Model = Sequence[Prior]
 _WHOLE: tuple[int, ...] = ()  # in place of the numbers of folds
 _RUN = 6  # cosines; longer runs would leave a slow response to one fold
 
@@ -60,28 +64,28 @@ class Scorer:
     ----------
     workspace : Workspace
         What the models share.
-    samples : ndarray, shape (n_modes, N)
-        The data, whitened in space and time.
-    baseline : Baseline or None
-        What precedes the stimulus.
-    level : float
-        The expected noise variance of the samples.
+    recording : Recording
+        The data.
     seed : int
         For the focal search and its evidence.
     """
 
     workspace: Workspace
-    samples: np.ndarray
-    baseline: Baseline | None
-    level: float
+    recording: Recording
     seed: int
+
+    @cached_property
+    def _samples(self) -> np.ndarray:
+        """The data, whitened in space and time, shape (n_modes, N)."""
+        observation = self.recording.observation
+        return observation.side_by_side if observation else whitened_samples(self.recording.epochs)
 
     def scores(self, models: Sequence[Model], fair: bool, n_jobs: int | None = None) -> list[Score]:
         """Return each model's log evidence if ``fair``, and else its maximised log-likelihood."""
         sums = [self._terms(model) if fair else [_Term(1, model, _WHOLE)] for model in models]
         distinct = {term.key: term for terms in sums for term in terms}
-        jobs = [(self._parts(term), self.level, self.seed) for term in distinct.values()]
-        fits = dict(zip(distinct, run_all(_fit, jobs, n_jobs, "Fitting models"), strict=True))
+        jobs = [(self._job(term), self.seed) for term in distinct.values()]
+        fits = dict(zip(distinct, run_all(_run, jobs, n_jobs, "Fitting models"), strict=True))
         scores = []
         for model, terms in zip(models, sums, strict=True):
             own = [fits[term.key] for term in terms]
@@ -93,26 +97,49 @@ class Scorer:
     def _terms(self, priors: Model) -> list[_Term]:
         """Score priors that are derived from some samples only on the others."""
         plain = _without_derived(priors)
-        if len(plain) == len(priors) or self.samples.shape[1] < 2:
+        if len(plain) == len(priors):
             return [_Term(1, plain, _WHOLE)]
-        if not any(isinstance(prior, Focal) for prior in priors):
+        stand_in = self._stand_in(plain)
+        if self._samples.shape[1] < 2 * self._n_epochs:
+            return [_Term(1, stand_in, _WHOLE)]
+        if not (self.recording.observation or any(isinstance(prior, Focal) for prior in priors)):
             return [_Term(1, priors, (0, 1))]
-        # Patches are found from all samples, so derived priors get what they add in each fold.
+        plain = stand_in
+        # Patches and windows need all samples, so derived priors get what they add in each fold.
         added = [
             _Term(sign, p, (fold,)) for fold in (0, 1) for sign, p in ((1, priors), (-1, plain))
         ]
         return [_Term(1, plain, _WHOLE), *added]
 
-    def _parts(self, term: _Term) -> list[tuple[Solver, np.ndarray]]:
-        """Return each fold's model, built from the other samples, and the samples to score."""
-        samples, parts = self.samples, []
-        masks = fold_masks(samples.shape[1])
-        splits = [(samples[:, masks[k][0]], samples[:, masks[k][1]]) for k in term.folds]
-        for scored, source in splits or [(samples, samples)]:
+    def _stand_in(self, plain: Model) -> Model:
+        """Return the model to measure derived priors' gains from: one that fits anything."""
+        if not self.recording.observation or any(isinstance(p, Focal | Identity) for p in plain):
+            return plain
+        return [*plain, NAMED["identity"]]
+
+    @property
+    def _n_epochs(self) -> int:
+        """How many like blocks the samples come in."""
+        return len(self.recording.epochs) if self.recording.observation else 1
+
+    def _job(self, term: _Term) -> Callable[[np.random.Generator], _Fit]:
+        """Build each fold's model from the other samples; return what scores the fold."""
+        recording, samples, parts = self.recording, self._samples, []
+        count = samples.shape[1] // self._n_epochs
+        for scored, used in [fold_masks(count)[k] for k in term.folds] or [
+            (np.ones(count, bool),) * 2
+        ]:
+            source = samples[:, np.tile(used, self._n_epochs)]
             # Part of a noiseless simulation can be zero, and then there is nothing to derive from.
-            priors = term.priors if source.any() else _without_derived(term.priors)
-            parts.append((self.workspace.solver(priors, source, self.baseline), scored))
-        return parts
+            priors = term.priors if source.any() else self._stand_in(_without_derived(term.priors))
+            if recording.observation and recording.noise:
+                model, observation = self.workspace.model(priors, source), recording.observation
+                return partial(
+                    _response, ResponseFit(model, observation.subset(scored), recording.noise)
+                )
+            stationary = self.workspace.stationary_model(priors, source, recording.baseline)
+            parts.append((stationary, samples[:, scored]))
+        return partial(_stationary, parts, noise_level(recording.epochs))
 
 
 def fold_masks(n_samples: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -131,54 +158,44 @@ def fold_masks(n_samples: int) -> list[tuple[np.ndarray, np.ndarray]]:
 
 
 def log_evidence(
-    workspace: Workspace,
-    priors: Model,
-    samples: np.ndarray,
-    baseline: Baseline | None,
-    level: float,
-    solution: Solution,
-    seed: int,
+    workspace: Workspace, priors: Model, recording: Recording, inference: Inference, seed: int
 ) -> tuple[float, float, float]:
-    """Return the log evidence of a fit, its standard error, and its log-likelihood.
-
-    ``samples`` (n_modes, N) are the whitened data, whose expected noise variance is ``level``.
-    """
+    """Return the log evidence of a fit, its standard error, and its log-likelihood."""
     with one_thread():
-        fit = _score(workspace.solver(priors, samples, baseline), samples, solution, level, seed)
+        evidence, error, likelihood = inference.log_evidence(np.random.default_rng([seed, 1]))
         if len(_without_derived(priors)) == len(priors):
-            return fit.evidence, fit.error, fit.likelihood
-        (fair,) = Scorer(workspace, samples, baseline, level, seed).scores([priors], fair=True)
-    return fair.value, fair.error, fit.likelihood
+            return evidence, error, likelihood
+        (fair,) = Scorer(workspace, recording, seed).scores([priors], fair=True)
+    return fair.value, fair.error, likelihood
 
 
 def _without_derived(priors: Model) -> Model:
-    return [prior for prior in priors if isinstance(prior, Focal) or not prior.uses_data]
+    return [prior for prior in priors if not prior.uses_data]
 
 
-def _fit(parts: Sequence[tuple[Solver, np.ndarray]], level: float, seed: int) -> _Fit:
-    solver, samples = parts[0]
+def _run(job: Callable[[np.random.Generator], _Fit], seed: int) -> _Fit:
+    return job(np.random.default_rng([seed, 1]))
+
+
+def _response(fit: ResponseFit, rng: np.random.Generator) -> _Fit:
+    return _Fit(*fit.log_evidence(rng), fit.timing.converged)
+
+
+def _stationary(
+    parts: Sequence[tuple[StationaryModel, np.ndarray]], level: float, rng: np.random.Generator
+) -> _Fit:
+    model, samples = parts[0]
     if len(parts) > 1:
         reml = fit_folds(parts, level)
         return _Fit(reml.log_evidence, 0.0, reml.log_likelihood, reml.converged)
     if not samples.any():
         return _Fit(0.0, 0.0, 0.0, True)
-    solution = solver.solve(samples, np.random.default_rng(seed), level, draw=False)
-    fit = _score(solver, samples, solution, level, seed)
-    if solution.focal is not None or not solution.reml.weights[len(solver.noise) :].any():
+    solution = model.solve(samples, level)
+    fit = _Fit(*model.log_evidence(samples, solution, level, rng), solution.reml.converged)
+    if model.focal or not solution.reml.weights[len(model.noise) :].any():
         return fit
-    weights = {n: w / level if n in solver.noise else w for n, w in solution.weights.items()}
+    weights = {n: w / level if n in model.noise else w for n, w in solution.weights.items()}
     return fit._replace(weights=weights)
-
-
-def _score(
-    solver: Solver, samples: np.ndarray, solution: Solution, level: float, seed: int
-) -> _Fit:
-    reml = solution.reml
-    if solution.focal is None:
-        return _Fit(reml.log_evidence, 0.0, reml.log_likelihood, reml.converged)
-    rng = np.random.default_rng([seed, 1])
-    evidence, error, likelihood = solver.focal_evidence(samples, solution, level, rng)
-    return _Fit(float(evidence), float(error), float(likelihood), reml.converged)
 
 
 def _total(

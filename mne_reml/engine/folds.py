@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.reml.components import ComponentStack
 from ..core.reml.fit import Anchor, Objective, ReMLFit, SampleLikelihood
-from .solver import Solver
+from .stationary import StationaryModel
 
 
 class _Folds:
@@ -39,7 +39,7 @@ class _Folds:
         return np.sum(gradients, axis=0), np.sum(curvatures, axis=0)
 
 
-def fit_folds(folds: Sequence[tuple[Solver, np.ndarray]], noise_level: float) -> ReMLFit:
+def fit_folds(folds: Sequence[tuple[StationaryModel, np.ndarray]], noise_level: float) -> ReMLFit:
     """Fit weights that folds of (model, samples) share; with one model, this is ReML on them all.
 
     Components are matched by name, and a fold may lack some sources. The result's weights are

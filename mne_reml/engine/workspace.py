@@ -12,12 +12,13 @@ from scipy import sparse
 from .._utils.limits import check_limit
 from ..adapters.channels import usable_info
 from ..adapters.cleaning import Cleaning, CleaningOperator
-from ..adapters.epochs import read_trials
-from ..adapters.evoked import Recording, check_evoked, read_evokeds, time_window
+from ..adapters.epochs import averaged, read_trials, trial_noise
+from ..adapters.evoked import Recording, Response, check_response, read_evokeds, time_window
 from ..adapters.forward import Loose, read_forward, read_space
 from ..adapters.noise import (
     NoisePriors,
     baseline_noise,
+    expected_variance,
     further_noise,
     name_noise_priors,
     noise_shapes,
@@ -26,18 +27,25 @@ from ..adapters.noise import (
 from ..adapters.sensors import Rank, has_sss
 from ..adapters.window import ALL_FREQUENCIES, Band
 from ..core.focal.dictionary import Dictionary
+from ..core.focal.field_error import Channels
 from ..core.noise.baseline import Baseline
+from ..core.noise.epoch import Epoch
+from ..core.noise.observation import Layout, Observation
+from ..core.noise.trials import TrialNoise
 from ..core.posterior.widths import Parcels
 from ..core.reml.components import SourceCovariance
 from ..core.reml.leadfield import SourceComponent
 from ..priors import Context, Focal, Prior
 from ..priors.resolve import hint_maps, prior_covariances, prior_support, unique_name
-from .solver import Solver
+from .model import DIFFUSE, FocalPart, Model
+from .noise import NoiseModel
+from .stationary import StationaryModel
 
 type Components = dict[str, SourceComponent]
 
 # Priors derived from data are kept for one recording and its two halves.
 _RECENT_SAMPLES = 3
+_RESERVED = ("focal", DIFFUSE, "baseline", "baseline samples", "trials")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,6 +59,7 @@ class WorkspaceOptions:
     pick_ori: str = "auto"
     rank: Rank = None
     cleaning: Cleaning = None
+    stationary: bool = False
 
 
 class Workspace:
@@ -60,7 +69,7 @@ class Workspace:
         noise_cov, cleaning = options.noise_cov, options.cleaning
         check_types(info, fwd, noise_cov)
         named_noise = name_noise_priors(options.noise_priors)
-        self.has_covariance = noise_cov is not None
+        self.has_covariance, self.stationary = noise_cov is not None, bool(options.stationary)
         if noise_cov is None:  # the scales are then white noise already
             named_noise.pop("white", None)
         self.space = read_space(fwd)
@@ -91,6 +100,11 @@ class Workspace:
         self._noise = dict(self._scales)
         for name, component in further_noise(self.sensors, named_noise).items():
             self._noise[unique_name(name, self._noise)] = component
+        sensors, kinds = self.sensors, np.array(self.sensors.info.get_channel_types())
+        self.channels = Channels(sensors.whitener, sensors.colorer, kinds)
+        self._noise_model = NoiseModel(
+            sensors, self.lead, self._noise, len(self._scales), self.has_covariance
+        )
         self._lasting = _Shelf(self.context)
         self._recent: list[_Shelf] = []
         self._dictionaries: dict[Focal, tuple[Dictionary, list[str]]] = {}
@@ -105,13 +119,14 @@ class Workspace:
             )
         return self._parcels[counts]
 
-    def prepare(self, priors: Sequence[Prior | Focal]) -> None:
+    def prepare(self, priors: Sequence[Prior]) -> None:
         """Build what does not depend on the data, so that a faulty prior fails early."""
         for prior in sorted(priors, key=lambda prior: isinstance(prior, Focal)):
             if isinstance(prior, Focal):
                 self.dictionary(prior)
-            elif not prior.uses_data:
+            if not prior.uses_data:
                 self.components(prior)
+        self.model([prior for prior in priors if not prior.uses_data])
 
     def components(self, prior: Prior, samples: np.ndarray | None = None) -> Components:
         """Return a distributed prior's components; ``samples`` (n_modes, N) if it uses data."""
@@ -128,52 +143,82 @@ class Workspace:
             self._dictionaries[focal] = built, list(hints)
         return self._dictionaries[focal]
 
-    def solver(
-        self,
-        priors: Sequence[Prior | Focal],
-        samples: np.ndarray | None = None,
-        baseline: Baseline | None = None,
-    ) -> Solver:
-        """Assemble a model. Priors that use data read ``samples``; ``baseline`` shows noise."""
-        noise = self._noise | baseline_noise(baseline)
-        n_independent = self.sensors.n_independent
-        solver = Solver(self.lead, noise, tuple(self._scales), {}, baseline, n_independent)
+    def model(self, priors: Sequence[Prior], samples: np.ndarray | None = None) -> Model:
+        """Assemble the priors. Those that use data read ``samples`` (n_modes, N)."""
         sources: Components = {}
-        masks = []
+        focal, masks = None, []
         for prior in priors:
             if isinstance(prior, Focal):
+                (background,) = self.components(prior).values()
                 dictionary = self.dictionary(prior)[0]
-                solver = replace(solver, dictionary=dictionary, settings=prior.settings)
+                focal = FocalPart(dictionary, prior.settings, background, self.channels, self.lead)
                 continue
             for name, component in self.components(prior, samples).items():
-                sources[unique_name(name, {*noise, *sources, Focal.name})] = component
+                sources[unique_name(name, {*self._noise, *sources, *_RESERVED})] = component
             shelf = self._shelf(samples if prior.uses_data else None)
             mask = shelf.supports.get(prior, partial(prior_support, prior, shelf.context))
             masks += [] if mask is None else [mask]
-        check_limit("components", len(noise) + len(sources))
+        check_limit("components", len(self._noise) + len(sources))
         if masks:
-            sources = self._confined(sources, np.all(masks, axis=0), self._shelf(samples))
-        return replace(solver, sources=sources)
+            confine = partial(
+                self._confined, mask=np.all(masks, axis=0), shelf=self._shelf(samples)
+            )
+            sources = confine(sources)
+            if focal and (within := confine({DIFFUSE: focal.background}).get(DIFFUSE)):
+                focal = replace(focal, background=within)
+        return Model(self.lead, sources, focal)
 
-    def read(self, evoked: mne.Evoked, tmin: float | None, tmax: float | None) -> Recording:
+    def stationary_model(
+        self, priors: Sequence[Prior], samples: np.ndarray | None, baseline: Baseline | None = None
+    ) -> StationaryModel:
+        """Assemble the priors and the noise's components; ``baseline`` shows noise."""
+        model = self.model(priors, samples)
+        sources = model.sources or ({DIFFUSE: model.focal.background} if model.focal else {})
+        noise = self._noise | baseline_noise(baseline)
+        return StationaryModel(
+            self.lead, sources, model.focal, noise=noise, scales=(*self._scales,), baseline=baseline
+        )
+
+    def read(
+        self, response: Response, tmin: float | None, tmax: float | None, stationary: bool = False
+    ) -> Recording:
         """Check and whiten a response."""
-        check_evoked(evoked)
-        return self.read_together([evoked], tmin, tmax)
+        check_response(response)
+        return self.read_together([response], tmin, tmax, stationary=stationary)
 
     def read_together(
         self,
-        evokeds: Sequence[mne.Evoked],
+        responses: Sequence[Response],
         tmin: float | None,
         tmax: float | None,
         band: Band = ALL_FREQUENCIES,
+        stationary: bool = False,
     ) -> Recording:
         """Whiten responses that have the same times, to be fitted under one prior."""
-        window = time_window(evokeds[0].times, evokeds[0].info["sfreq"], tmin, tmax)
+        window = time_window(responses[0].times, responses[0].info["sfreq"], tmin, tmax)
         n_outputs = len(self.space) * self.lead.readout.shape[1]
         check_limit("output values (sources × samples)", n_outputs * (window.stop - window.start))
-        return self._completed(
-            read_evokeds(evokeds, self.sensors, window, band, not self.has_covariance)
+        evokeds = [averaged(response) for response in responses]
+        recording, white, layout = read_evokeds(
+            evokeds, self.sensors, window, band, not self.has_covariance
         )
+        if stationary or self.stationary or band != ALL_FREQUENCIES:
+            return self._completed(recording)
+        naves = np.array([epoch.nave for epoch in recording.epochs])
+        trials = trial_noise(responses, naves, white, layout, self.sensors)
+        return self._observed(recording, white, layout, trials)
+
+    def simulated(self, data: np.ndarray, n_baseline: int, stationary: bool) -> Recording:
+        """Describe a baseline and a window (n_modes, n_times) whose noise is white in time."""
+        n_times = data.shape[1]
+        baseline = Baseline(data[:, :n_baseline]) if n_baseline else None
+        times = np.arange(n_times - n_baseline, dtype=float)
+        recording = Recording([Epoch.white(data[:, n_baseline:])], times, baseline, 1.0, [], None)
+        if stationary:
+            return self._completed(recording)
+        quiet = slice(0, n_baseline) if n_baseline else None
+        layout = Layout(slice(n_baseline, n_times), quiet, True, np.zeros(n_times, bool))
+        return self._observed(recording, data[None], layout, None)
 
     def read_trials(
         self,
@@ -187,15 +232,30 @@ class Workspace:
             read_trials(inst, self.sensors, tmin, tmax, band, not self.has_covariance)
         )
 
-    def with_covariance(self, baseline: Baseline) -> Baseline:
-        """Let a baseline stand in for the covariance, if none is given."""
-        if self.has_covariance:
-            return baseline
-        shapes = noise_shapes(self.sensors, self.lead.spectrum, baseline.samples)
-        return baseline.with_covariance(shapes)
+    def _observed(
+        self, recording: Recording, white: np.ndarray, layout: Layout, trials: TrialNoise | None
+    ) -> Recording:
+        """Measure the noise of whole averages (n_epochs, n_modes, n_times)."""
+        naves, size = np.array([epoch.nave for epoch in recording.epochs]), self.lead.n_leading
+        expected = expected_variance(self.sensors, size) if self.has_covariance else None
+        observation = Observation.of(white, naves, layout, np.eye(size, white.shape[1]), expected)
+        noise = self._noise_model.measure(observation, trials)
+        # Until the noise was white in space, its loud directions passed for sources.
+        told = expected if trials is None else None
+        observation = Observation.of(white, naves, layout, noise.whitener, told)
+        if trials is not None:
+            observation = trials.informed(
+                observation, noise, self.lead.spectrum[:size], layout.window
+            )
+        return replace(recording, observation=observation, noise=noise)
 
     def _completed(self, recording: Recording) -> Recording:
-        baseline = recording.baseline and self.with_covariance(recording.baseline)
+        """Let a baseline stand in for the covariance of a stationary model, if none is given."""
+        if self.has_covariance or recording.baseline is None:
+            return recording
+        samples, spectrum = recording.baseline.samples, self.lead.spectrum
+        shapes = noise_shapes(self.sensors, spectrum, samples @ samples.T / samples.shape[1])
+        baseline = recording.baseline.with_covariance([np.ones(len(spectrum)), *shapes.values()])
         return replace(recording, baseline=baseline)
 
     def _shelf(self, samples: np.ndarray | None) -> _Shelf:

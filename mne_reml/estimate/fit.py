@@ -7,6 +7,7 @@ import mne
 import numpy as np
 
 from .._utils.lazy import Lazy
+from .._utils.parallel import one_thread
 from .._utils.summaries import html_table
 
 _COLUMNS = ("Component", "Weight", "Share")
@@ -33,8 +34,9 @@ class Fit:
     ----------
     weights : dict of float
         The variance of each component. For noise, 1 is the given covariance over ``nave``.
-        For a prior, it is the largest prior variance of a source, in (A·m)². ``"focal"``,
-        which is integrated over, reports the mean square of its patches' total current.
+        For a prior, it is the largest prior variance of a source, in (A·m)² and averaged over the
+        window. ``"focal"``, which is integrated over, reports the mean square of its patches'
+        total current. ``"diffuse"`` is the background that is always there.
     weight_errors : dict of float
         Standard errors of the fitted weights.
     shares : dict of float
@@ -58,6 +60,12 @@ class Fit:
     baseline_power : float or None
         The baseline's variance over what the covariance and ``nave`` predict: near 1 if they
         suit the data. None without a baseline or a covariance.
+    field_error : float or None
+        With a focal prior, how wrong the forward model's fields were found to be: the error at a
+        typical channel over the signal there. With MEG and EEG, the larger of the two.
+    unexplained : float or None
+        The share, from 0 to 1, of the response's whitened power that the estimate's field leaves,
+        once the noise is allowed for. None for the stationary model.
     """
 
     weights: dict[str, float]
@@ -73,11 +81,26 @@ class Fit:
     lambda2: float
     baseline_power: float | None
     evidence: Lazy[tuple[float, float, float]]
+    response: Lazy[float] | None = None
+    field_error: float | None = None
+    unexplained: float | None = None
     sensors: SensorFit | None = None  # not saved
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Share rather than copy."""
         return self
+
+    @property
+    def response_log_bf(self) -> float:
+        """The log Bayes factor of "a response" against "noise alone", in nats.
+
+        Above 5, there is a response; for a contrast, the conditions differ. It is NaN in an
+        estimate that was saved by version 0.1.
+        """
+        if self.response is None:
+            return np.nan
+        with one_thread():
+            return self.response()
 
     @property
     def log_evidence(self) -> float:
@@ -128,6 +151,8 @@ class Fit:
             f"Fit | {'converged' if self.converged else 'not converged'}, "
             f"{self.explained_variance:.1%} of the variance explained, rank {self.rank}, "
             f"{self.n_samples} independent samples"
+            + ("" if self.unexplained is None else f", {self.unexplained:.0%} of the response left")
+            + ("" if self.field_error is None else f", field error {self.field_error:.0%}")
             + ("" if baseline is None else f", baseline power {baseline:.2g}")
         )
 

@@ -8,7 +8,7 @@ import numpy as np
 from ..adapters.space import Space
 from ..core.focal.geometry import unit
 from ..core.posterior.joint import Posterior
-from ..core.posterior.sources import net_moment
+from ..core.posterior.modal import ModalPosterior
 from ..core.posterior.widths import z_of
 from .uncertainty import Uncertainty
 
@@ -114,22 +114,22 @@ def credible_regions(
 ) -> list[Region]:
     """Return one region for each source of a focal fit, strongest first."""
     nominal, view, space = z_of(level), uncertainty.view, uncertainty.origin
-    if uncertainty.sources is None or not isinstance(view.base, Posterior):
+    if uncertainty.sources is None or not isinstance(view.base, Posterior | ModalPosterior):
         raise ValueError(
             'Regions need one fit with a focal prior: pass priors=None, or add "focal" to them.'
         )
     if view.rows is not None:
         raise ValueError("Ask for regions before morph or in_label; region.to_label() morphs.")
-    patches, regions = view.base.patches, []
+    regions = []
     for source in uncertainty.sources:
-        assert patches is not None and space.positions is not None and space.normals is not None
+        assert space.positions is not None and space.normals is not None
         calibration = uncertainty.calibration() if calibrated else None
         z = source.least_z(space.positions, calibration.maps.floors if calibration else None)
         width = calibration.maps.region_z(level, source.snr) if calibration else nominal
         inside = space.subset(np.flatnonzero(z <= width))
         points, peak = space.positions[z <= width], int(z.argmin())
         part = int(np.searchsorted(space.starts, peak, side="right")) - 1
-        moment = net_moment(source, patches, view.base.timeline.data)
+        moment = view.base.moment(source)
         direction = unit(np.linalg.eigh(moment @ moment.T)[1][:, -1])
         direction *= np.copysign(1, direction @ space.normals[peak])
         regions.append(

@@ -21,6 +21,8 @@ _FIT_VALUES = (
     "lambda2",
     "n_sources",
     "baseline_power",
+    "field_error",
+    "unexplained",
 )
 _FIT_NUMBERS_BY_NAME = ("weights", "weight_errors", "shares", "hint_trust")
 _EVIDENCE = ("log_evidence", "log_evidence_error", "log_likelihood")
@@ -54,7 +56,7 @@ def unpack_estimate(tree: Tree) -> Stored:
 
 def _pack_fit(fit: Fit) -> Tree:
     by_name = {name: pack_numbers(getattr(fit, name)) for name in _FIT_NUMBERS_BY_NAME}
-    return attributes(fit, _FIT_VALUES + _EVIDENCE) | by_name
+    return attributes(fit, (*_FIT_VALUES, *_EVIDENCE, "response_log_bf")) | by_name
 
 
 def _unpack_fit(tree: Tree) -> Fit:
@@ -62,7 +64,8 @@ def _unpack_fit(tree: Tree) -> Fit:
     fields |= {name: tree[name] for name in _FIT_VALUES if name in tree}
     fields |= {name: unpack_numbers(tree[name]) for name in _FIT_NUMBERS_BY_NAME if name in tree}
     evidence, error, likelihood = entries(tree, _EVIDENCE).values()
-    return Fit(evidence=Lazy.known((evidence, error, likelihood)), **fields)
+    response = optional(Lazy.known, tree.get("response_log_bf"))
+    return Fit(evidence=Lazy.known((evidence, error, likelihood)), response=response, **fields)
 
 
 def _pack_space(space: Space) -> Tree:

@@ -7,7 +7,7 @@ from .._utils.limits import check_limit
 from .._utils.parallel import one_thread
 from ..adapters.channels import usable_info
 from ..adapters.cleaning import Cleaning
-from ..adapters.evoked import check_evoked, check_finite, time_window
+from ..adapters.evoked import Response, check_finite, check_response, time_window
 from ..adapters.forward import Loose
 from ..adapters.noise import NoisePriors
 from ..adapters.sensors import Rank
@@ -31,6 +31,7 @@ def make_inverse_model(
     pick_ori: str = "auto",
     rank: Rank = None,
     cleaning: Cleaning = None,
+    stationary: bool = False,
     calibration: CalibrationChoice = "auto",
     forward_error: ForwardError | None = None,
     random_state: RandomState = 0,
@@ -47,7 +48,7 @@ def make_inverse_model(
         The forward model.
     priors : list, optional
         As in :func:`apply_inverse`.
-    noise_cov, noise_priors, loose, depth, pick_ori, rank, cleaning
+    noise_cov, noise_priors, loose, depth, pick_ori, rank, cleaning, stationary
         As in :func:`apply_inverse`.
     calibration, forward_error, random_state, n_jobs, verbose
         As in :func:`apply_inverse`.
@@ -61,7 +62,7 @@ def make_inverse_model(
 
 
 def apply_inverse(
-    evoked: mne.Evoked,
+    evoked: Response,
     fwd: mne.Forward,
     priors: Priors = None,
     *,
@@ -72,6 +73,7 @@ def apply_inverse(
     pick_ori: str = "auto",
     rank: Rank = None,
     cleaning: Cleaning = None,
+    stationary: bool = False,
     tmin: float | None = None,
     tmax: float | None = None,
     calibration: CalibrationChoice = "auto",
@@ -86,9 +88,10 @@ def apply_inverse(
 
     Parameters
     ----------
-    evoked : mne.Evoked
-        MEG, EEG in any common reference, or both. Its baseline, or else its samples up to
-        time zero, show how the noise is correlated in time.
+    evoked : mne.Evoked or mne.Epochs
+        MEG, EEG in any common reference, or both. Trials are averaged, and show their own noise
+        in space and time. An average's noise comes from ``noise_cov`` and its baseline: the
+        interval that was subtracted, or else the samples before time zero.
     fwd : mne.Forward
         On a surface, volume, discrete or mixed source space.
     priors : list, optional
@@ -97,7 +100,7 @@ def apply_inverse(
         ``Location(label)``. A list is used as given. None is ``["focal", "identity"]``.
     noise_cov : mne.Covariance, optional
         Of single trials; it is divided by ``evoked.nave``, and its scale is learned for each
-        sensor type. Without one, the baseline and ReML supply the noise.
+        sensor type. Without one, the trials or the baseline supply the noise.
     noise_priors : list or dict, optional
         Further noise components, each with a learned weight: covariances such as an empty
         room's, ``"white"``, and ``"covariance_error"`` for the error of an estimated
@@ -117,13 +120,17 @@ def apply_inverse(
         What was already applied to the data, so that the forward's fields get the same: an ICA
         with its ``exclude`` set, or a function that cleans an Evoked linearly and returns it.
         Projectors and SSS need no mention.
+    stationary : bool
+        Give sources one variance at all times, and fit the noise's weights along with theirs,
+        as Mattout et al. (2006) do. By default the response has a time structure of its own.
     tmin, tmax : float, optional
         The window to fit and return, in seconds.
     calibration : "auto", None, Calibration or path-like
         ``"auto"`` simulates sources like those in the data when an interval is first asked
         for. None leaves intervals raw. See also :func:`calibrate`.
     forward_error : ForwardError, optional
-        The error that ``"auto"`` allows for. By default 2 mm, 1° and 5%.
+        The error that ``"auto"`` allows for. By default that of an ordinary lab; see
+        :meth:`ForwardError.usual <mne_reml.simulation.ForwardError.usual>`.
     random_state : int, generator or None
         Seeds the focal sampler and the calibration.
     n_jobs : int, optional
@@ -150,17 +157,18 @@ def _build_model(
 
 
 def _check_early(
-    evoked: mne.Evoked,
+    evoked: Response,
     fwd: mne.Forward,
     noise_cov: mne.Covariance | None,
     tmin: float | None,
     tmax: float | None,
 ) -> None:
     """Refuse faulty data before a model is built for them."""
-    check_evoked(evoked)
+    check_response(evoked)
     check_types(evoked.info, fwd, noise_cov)
     window = time_window(evoked.times, evoked.info["sfreq"], tmin, tmax)
     check_limit("output values (sources × samples)", fwd["nsource"] * (window.stop - window.start))
-    if not np.isfinite(evoked.data).all():  # which is fine in channels that go unused
+    # Such values are fine in channels that go unused.
+    if isinstance(evoked, mne.Evoked) and not np.isfinite(evoked.data).all():
         used = usable_info(evoked.info, fwd, noise_cov).ch_names
         check_finite(evoked.get_data(used), used)

@@ -13,7 +13,6 @@ from .._utils.parallel import one_thread
 from ..calibration.fitting import fit_calibration
 from ..calibration.record import Calibration
 from ..calibration.tally import Tally
-from ..core.noise.epoch import noise_level
 from ..engine.workspace import Workspace
 from .automatic_calibration import N_SIMULATIONS, score_inference
 from .model import InverseModel
@@ -110,12 +109,11 @@ def _like_data(
 ) -> Calibration:
     with one_thread():
         recording = model._workspace.read(evoked, tmin, tmax)
-        _, samples, inference = model._infer(recording)
-    baseline, level = recording.baseline, noise_level(recording.epochs)
-    likeness, solution = model._calibrator.judge(samples, baseline, level, inference.solution)
+        inference = model._infer(recording)
+    likeness = model._calibrator.judge(recording, inference)
     calibrator = copy.copy(model._calibrator)
     calibrator.seed = seed
-    return calibrator.simulate(likeness, n_simulations, n_jobs, baseline, solution)
+    return calibrator.simulate(likeness, n_simulations, n_jobs, recording, inference)
 
 
 def _check_simulator(
@@ -157,7 +155,7 @@ def _trial(
     with mne.use_log_level("warning"):
         evoked, truth, centres = _unpack(workspace, simulator(rng))
         recording = workspace.read(evoked, tmin, tmax)
-        inference = model._infer(recording)[2]
+        inference = model._infer(recording)
     fitted = truth[:, np.isin(evoked.times, recording.times)]
     return score_inference(workspace, inference, fitted, centres, rng)
 

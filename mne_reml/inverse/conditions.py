@@ -9,12 +9,12 @@ import numpy as np
 from .._utils.limits import check_limit
 from .._utils.parallel import one_thread
 from .._utils.summaries import Summarized, counted, some_names, time_span
-from ..adapters.evoked import check_evoked
+from ..adapters.evoked import Response, check_response
 from ..estimate.classes import Estimate
 from ..estimate.fit import Fit
 from .joint import JointFit
 
-type Evokeds = Mapping[str, mne.Evoked] | Sequence[mne.Evoked]
+type Evokeds = Mapping[str, Response] | Sequence[Response]
 
 
 class Conditions(Summarized, Mapping[str, Estimate]):
@@ -88,15 +88,15 @@ class Conditions(Summarized, Mapping[str, Estimate]):
         }
 
 
-def name_conditions(evokeds: Evokeds) -> dict[str, mne.Evoked]:
+def name_conditions(evokeds: Evokeds) -> dict[str, Response]:
     """Return responses by name, once they are known to be fit for one prior."""
     if not isinstance(evokeds, Mapping | list | tuple) or not evokeds:
-        raise TypeError(f"Pass a dict or a list of mne.Evoked, got {evokeds!r:.80}.")
+        raise TypeError(f"Pass a dict or a list of mne.Evoked or mne.Epochs, got {evokeds!r:.80}.")
     listed = list(evokeds.values() if isinstance(evokeds, Mapping) else evokeds)
     for evoked in listed:
-        check_evoked(evoked)
+        check_response(evoked)
     check_limit("samples", sum(len(evoked.times) for evoked in listed))
-    names = list(evokeds) if isinstance(evokeds, Mapping) else [e.comment for e in listed]
+    names = list(evokeds) if isinstance(evokeds, Mapping) else [_name(e) for e in listed]
     if len(set(names)) < len(names):
         raise ValueError(
             f"The comments {some_names(names)} do not tell the conditions apart. Pass a dict "
@@ -115,6 +115,10 @@ def name_conditions(evokeds: Evokeds) -> dict[str, mne.Evoked]:
                 f"{first.baseline}. Call apply_baseline on all with the same interval."
             )
     return dict(zip(names, listed, strict=True))
+
+
+def _name(response: Response) -> str:
+    return response.comment if isinstance(response, mne.Evoked) else " + ".join(response.event_id)
 
 
 def _same(first: Any, second: Any, tolerance: float) -> bool:

@@ -1,6 +1,7 @@
 """One prior fitted to one or more responses, and the estimates that follow from it."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from ..adapters.sensors import Sensors
 from ..adapters.space import Space
 from ..calibration.record import Calibration
 from ..core.posterior.combined import View
-from ..core.posterior.joint import Posterior
 from ..engine.inference import Inference
 from ..estimate.classes import Estimate, make_estimate
 from ..estimate.fit import Fit, SensorFit
@@ -41,8 +41,8 @@ class JointFit:
     def estimate(self, weights: np.ndarray) -> Estimate:
         """Return the estimate of a weighted sum of the epochs; weights have shape (n_epochs,)."""
         inference, recording = self.inference, self.recording
-        posterior = Posterior.contrast(inference.posteriors, weights.tolist())
-        sources = inference.sources if inference.solution.focal else None
+        posterior = inference.contrast(weights)
+        sources = inference.sources if inference.focus else None
         uncertainty = Uncertainty(
             View.of(posterior), self.space, self.calibration, inference.snr, sources
         )
@@ -67,4 +67,7 @@ class JointFit:
             sensors.colorer @ predicted,
         )
         explained = explained_variance(data, predicted)
-        return replace(self.fit, explained_variance=explained, nave=nave, sensors=at_sensors)
+        fit = replace(self.fit, explained_variance=explained, nave=nave, sensors=at_sensors)
+        if len(weights) == 1:
+            return fit
+        return replace(fit, response=Lazy(partial(self.inference.response_log_bf, weights)))

@@ -44,8 +44,8 @@ class Kernel(Summarized):
     @classmethod
     def of(cls, joint: JointFit) -> Self:
         """Freeze the prior of a fit."""
-        to_modes = joint.inference.solution.whitener @ joint.sensors.whitener
-        to_currents = joint.inference.posteriors[0].estimate(np.eye(len(to_modes)))
+        to_modes = joint.inference.whitener @ joint.sensors.whitener
+        to_currents = joint.inference.posteriors[0].kernel()
         used = to_currents.any(axis=0)  # patches alone use only the leading modes
         to_currents = np.ascontiguousarray(to_currents[:, used])
         return cls(joint.fit, joint.space, joint.sensors, to_currents, to_modes[used])

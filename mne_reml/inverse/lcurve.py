@@ -81,6 +81,7 @@ def apply_lcurve(
             pick_ori=pick_ori,
             rank=rank,
             cleaning=cleaning,
+            stationary=True,
         )
         workspace = Workspace(evoked.info, fwd, options)
         recording = workspace.read(evoked, tmin, tmax)
@@ -98,13 +99,13 @@ def apply_lcurve(
 
 def minimum_norm(
     workspace: Workspace,
-    priors: Sequence[Prior | Focal],
+    priors: Sequence[Prior],
     recording: Recording,
     betas: np.ndarray = BETAS,
 ) -> tuple[np.ndarray, LCurve]:
     """Return the currents (n_outputs, n_times) at the corner, in A·m, and the curve."""
     data = recording.epochs[0].data
-    sources = workspace.solver(priors, whitened_samples(recording.epochs)).sources.values()
+    sources = workspace.model(priors, whitened_samples(recording.epochs)).sources.values()
     if not sources:
         raise ValueError("The priors allow no current anywhere within their support.")
     stack = ComponentStack([source.sensor for source in sources], len(data))

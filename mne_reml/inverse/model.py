@@ -10,19 +10,17 @@ from mne.utils import logger
 from .._utils.lazy import Lazy
 from .._utils.parallel import one_thread
 from .._utils.summaries import Summarized, counted
-from ..adapters.evoked import Recording
+from ..adapters.evoked import Recording, Response
 from ..calibration.record import Calibration
-from ..core.noise.epoch import noise_level, whitened_samples
 from ..engine.evidence import log_evidence
 from ..engine.inference import Inference, infer
-from ..engine.solver import Solver
 from ..engine.workspace import Workspace
 from ..estimate.classes import Estimate
 from ..priors import Focal, Prior
 from ..simulation.fields import ForwardError
 from .automatic_calibration import Calibrator
 from .conditions import Conditions, Evokeds, name_conditions
-from .fit_report import report_fit
+from .fit_report import report_fit, warn_of_faults
 from .joint import JointFit
 from .kernel import Kernel
 from .options import DEFAULTS, Options, Verbose, as_seed, checked_calibration
@@ -41,7 +39,7 @@ class InverseModel(Summarized):
     """
 
     def __init__(
-        self, workspace: Workspace, priors: Sequence[Prior | Focal], options: Options = DEFAULTS
+        self, workspace: Workspace, priors: Sequence[Prior], options: Options = DEFAULTS
     ) -> None:
         self.priors, self._workspace = list(priors), workspace
         self._seed, forward_error = as_seed(options.random_state), options.forward_error
@@ -50,7 +48,7 @@ class InverseModel(Summarized):
             raise TypeError(
                 f"forward_error must be like ForwardError(shift=0.004), got {forward_error!r}."
             )
-        error = forward_error or ForwardError()
+        error = forward_error or ForwardError.usual(workspace.sensors.info.get_channel_types())
         self._calibrator = Calibrator(workspace, self.priors, error, self._seed, options.n_jobs)
         with one_thread():
             workspace.prepare(self.priors)
@@ -72,7 +70,7 @@ class InverseModel(Summarized):
 
     def apply(
         self,
-        evoked: mne.Evoked,
+        evoked: Response,
         *,
         tmin: float | None = None,
         tmax: float | None = None,
@@ -83,14 +81,14 @@ class InverseModel(Summarized):
 
         Parameters
         ----------
-        evoked : mne.Evoked
-            With the model's channels, in any order.
+        evoked : mne.Evoked or mne.Epochs
+            With the model's channels, in any order. Trials are averaged, and show their noise.
         tmin, tmax : float, optional
             The window to fit and return, in seconds. The baseline informs the noise model
             even when it lies outside.
         weights : dict, optional
-            Hold the weights at these values, named and scaled as in ``stc.fit.weights``.
-            Those left out are 1 for the noise covariance and 0 otherwise.
+            Hold the weights of the stationary model at these values, named and scaled as in
+            ``stc.fit.weights``. Those left out are 1 for the noise covariance and 0 otherwise.
         verbose : bool, str or int, optional
             As in MNE.
 
@@ -100,7 +98,7 @@ class InverseModel(Summarized):
             The same as from :func:`apply_inverse`.
         """
         with mne.use_log_level(verbose), one_thread():
-            recording = self._workspace.read(evoked, tmin, tmax)
+            recording = self._workspace.read(evoked, tmin, tmax, weights is not None)
             return self._fit_jointly(recording, weights).estimate(np.ones(1))
 
     def apply_conditions(
@@ -115,11 +113,11 @@ class InverseModel(Summarized):
         """Estimate several conditions under one shared prior, so that they can be contrasted.
 
         Separate fits would learn separate priors, and their estimates would differ for that
-        reason alone. Here one linear kernel serves every condition.
+        reason alone. Here one linear map serves every condition.
 
         Parameters
         ----------
-        evokeds : dict or list of mne.Evoked
+        evokeds : dict or list of mne.Evoked or mne.Epochs
             By name; a list is named by the comments. They must have the same times and
             baseline, and share no trial. Their ``nave`` may differ.
         tmin, tmax, weights, verbose
@@ -132,7 +130,9 @@ class InverseModel(Summarized):
         """
         named = name_conditions(evokeds)
         with mne.use_log_level(verbose), one_thread():
-            recording = self._workspace.read_together([*named.values()], tmin, tmax)
+            recording = self._workspace.read_together(
+                [*named.values()], tmin, tmax, stationary=weights is not None
+            )
             return Conditions(list(named), self._fit_jointly(recording, weights))
 
     def make_kernel(
@@ -175,25 +175,20 @@ class InverseModel(Summarized):
                 recording = workspace.read_trials(inst, tmin, tmax, band)
             else:
                 named = name_conditions([inst] if isinstance(inst, mne.Evoked) else inst)
-                recording = workspace.read_together([*named.values()], tmin, tmax, band)
+                recording = workspace.read_together(
+                    [*named.values()], tmin, tmax, band, weights is not None
+                )
             return Kernel.of(self._fit_jointly(recording, weights))
 
-    def _infer(
-        self, recording: Recording, weights: Mapping[str, float] | None = None
-    ) -> tuple[Solver, np.ndarray, Inference]:
-        """Fit one prior to the epochs of a recording; also return the solver and the samples."""
-        samples = whitened_samples(recording.epochs)
-        solver = self._workspace.solver(self.priors, samples, recording.baseline)
-        if weights is not None:
-            weights = _held_weights(weights, solver, noise_level(recording.epochs))
+    def _infer(self, recording: Recording, weights: Mapping[str, float] | None = None) -> Inference:
+        """Fit one prior to the epochs of a recording."""
         rng = np.random.default_rng(self._seed)
-        return solver, samples, infer(solver, recording.epochs, rng, weights, samples)
+        return infer(self._workspace, self.priors, recording, rng, weights)
 
     def _fit_jointly(self, recording: Recording, weights: Mapping[str, float] | None) -> JointFit:
         """Fit one prior to the epochs of a recording, and report on it."""
-        workspace = self._workspace
-        solver, samples, inference = self._infer(recording, weights)
-        fitted = samples, recording.baseline, noise_level(recording.epochs), inference.solution
+        workspace, inference = self._workspace, self._infer(recording, weights)
+        fitted = recording, inference
         evidence = Lazy(partial(log_evidence, workspace, self.priors, *fitted, self._seed))
         calibration: Lazy[Calibration | None]
         if isinstance(self._calibration, str):
@@ -201,16 +196,17 @@ class InverseModel(Summarized):
         else:
             calibration = Lazy.known(self._calibration)
         focal = next((prior for prior in self.priors if isinstance(prior, Focal)), None)
-        hints = workspace.dictionary(focal)[1] if focal else []
-        fit, predicted = report_fit(
-            solver, inference, recording, hints, evidence, workspace.has_covariance
+        hints, most = (
+            (workspace.dictionary(focal)[1], focal.settings.max_sources) if focal else ([], 0)
         )
-        logger.info(repr(fit))
-        if not inference.converged:
-            advice = " The chains disagree; try Focal(n_draws=4096)." if focal else ""
-            logger.warning(f"The fit has not converged.{advice}")
+        fields = inference.fields()
+        fit = report_fit(
+            inference, recording, fields, hints, most, evidence, workspace.has_covariance
+        )
+        logger.info(fit)
+        warn_of_faults(inference, fit)
         return JointFit(
-            workspace.space, workspace.sensors, recording, inference, predicted, fit, calibration
+            workspace.space, workspace.sensors, recording, inference, fields, fit, calibration
         )
 
     def _summary(self) -> dict[str, str]:
@@ -222,16 +218,3 @@ class InverseModel(Summarized):
             "Sources": self._workspace.space.describe(),
             "Intervals": f"{kind} calibration",
         }
-
-
-def _held_weights(weights: Mapping[str, float], solver: Solver, level: float) -> dict[str, float]:
-    """Bring weights from the units of a report to the solver's."""
-    reported_only = {"focal", "model error"} if solver.dictionary else set()
-    if unknown := set(weights) - set(solver.components) - reported_only:
-        raise ValueError(
-            f"Unknown weights {sorted(unknown)}; the model has {[*solver.components]}."
-        )
-    if not all(0 <= weight < np.inf for weight in weights.values()):
-        raise ValueError("Weights are variances: they must be finite and not negative.")
-    held = dict.fromkeys(solver.scales, 1.0) | dict(weights)
-    return {name: weight * (level if name in solver.noise else 1) for name, weight in held.items()}

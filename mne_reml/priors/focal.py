@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..core.focal.problem import FocalSettings
+from .base import Context, Prior
 
 
-class Focal:
+class Focal(Prior):
     """An unknown number of patches of unknown place, extent and variance, integrated over.
 
     Parameters
@@ -26,8 +27,6 @@ class Focal:
         Configurations kept over all chains. The time grows in proportion.
     """
 
-    name = "focal"
-
     def __init__(
         self,
         prefer: Any = None,
@@ -35,7 +34,7 @@ class Focal:
         extents: Sequence[float] = (0.004, 0.008, 0.014),
         max_sources: int = 10,
         n_chains: int = 4,
-        n_draws: int = 512,
+        n_draws: int = 1024,
     ) -> None:
         radii = np.unique(np.asarray(extents, float))
         if not len(radii) or not ((radii >= 0) & (radii <= 0.05)).all():
@@ -46,8 +45,13 @@ class Focal:
             raise ValueError(
                 f"Need 2 <= n_chains <= n_draws <= 1,000,000, got {n_chains!r} and {n_draws!r}."
             )
+        self.name = "focal"
         self.prefer, self.extents = prefer, tuple(radii.tolist())
         self.settings = FocalSettings(int(max_sources), int(n_chains), int(n_draws))
+
+    def covariance(self, context: Context) -> np.ndarray:
+        """Return the variances (n_locations,) that the patches' background is made from."""
+        return np.ones(len(context.space))
 
     def __repr__(self) -> str:
         """Show the extents."""

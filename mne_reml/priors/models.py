@@ -4,10 +4,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from itertools import combinations
 
 from .base import Prior
-from .focal import Focal
 from .resolve import PriorLike, Priors, resolve_priors, unique_name
 
-type Model = list[Prior | Focal]
+type Model = list[Prior]
 type Models = Mapping[str, Priors] | Sequence[PriorLike] | Sequence[Sequence[PriorLike]]
 
 _MAX_SUBSET_PRIORS = 10
@@ -85,27 +84,25 @@ def resolve_models(models: Models) -> dict[str, Model]:
         named = every_subset(models)  # type: ignore[arg-type]
     if not named:
         raise ValueError("models is empty; give at least one.")
-    shared: dict[Hashable, Prior | Focal] = {}
+    shared: dict[Hashable, Prior] = {}
     return {
         name: [shared.setdefault(_fingerprint(prior), prior) for prior in model]
         for name, model in named.items()
     }
 
 
-def _named(
-    keep: Priors, priors: Sequence[PriorLike]
-) -> tuple[dict[str, Prior | Focal], dict[str, Prior | Focal]]:
+def _named(keep: Priors, priors: Sequence[PriorLike]) -> tuple[dict[str, Prior], dict[str, Prior]]:
     """Resolve both lists, under names that are unique across them."""
     nothing_kept = keep is None or (isinstance(keep, list | tuple) and not keep)
-    kept: dict[str, Prior | Focal] = {}
-    varied: dict[str, Prior | Focal] = {}
+    kept: dict[str, Prior] = {}
+    varied: dict[str, Prior] = {}
     for named, given in ((kept, keep), (varied, priors))[nothing_kept:]:
         for prior in resolve_priors(given):
             named[unique_name(prior.name, kept | varied)] = prior
     return kept, varied
 
 
-def _fingerprint(prior: Prior | Focal) -> Hashable:
+def _fingerprint(prior: Prior) -> Hashable:
     """Tell this package's priors apart by their options; a user's may have hidden state."""
     if not type(prior).__module__.startswith(f"{__package__}."):
         return id(prior)

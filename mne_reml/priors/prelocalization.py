@@ -6,6 +6,8 @@ from ..core.focal.modes import TemporalModes
 from ..core.noise.level import rough_noise_level
 from .base import Context, Prior
 
+_MOST_MODES = 12
+
 
 class Prelocalization(Prior):
     """Variances that follow how well each location's field lies in the signal subspace.
@@ -33,7 +35,8 @@ class Prelocalization(Prior):
         samples = context.samples
         assert samples is not None
         # With every sample kept, the subspace would be the whole sensor space.
-        modes = TemporalModes.select(samples / np.sqrt(rough_noise_level(samples, np.inf)))
+        white = samples / np.sqrt(rough_noise_level(samples, np.inf))
+        modes = TemporalModes.select(white[None], np.full(white.shape[1], 1e6), _MOST_MODES)
         subspace = np.linalg.qr(samples @ modes.courses.T)[0]
         power = context.field_power()
         affinity = context.field_power(subspace) / np.maximum(power, 1e-12 * power.max())

@@ -18,14 +18,14 @@ from .location import Location
 from .prelocalization import Prelocalization
 from .smoothness import Smoothness
 
-type PriorLike = Prior | Focal | str | AnyLabel
+type PriorLike = Prior | str | AnyLabel
 type Priors = Sequence[PriorLike] | PriorLike | None
 
 _LANCZOS_STEPS = 40
 _NEGATIVE_SLACK = 2e-3  # of the largest variance; a kernel cut off in its tail falls this short
 
 # Shared instances, so that models which name the same prior share what is built for it.
-NAMED: dict[str, Prior | Focal] = {
+NAMED: dict[str, Prior] = {
     "identity": Identity(),
     "smoothness": Smoothness(),
     "prelocalization": Prelocalization(),
@@ -34,7 +34,7 @@ NAMED: dict[str, Prior | Focal] = {
 }
 
 
-def resolve_priors(priors: Priors) -> list[Prior | Focal]:
+def resolve_priors(priors: Priors) -> list[Prior]:
     """Turn names and labels into priors; None is a focal prior over a distributed background."""
     if priors is None:
         priors = ["focal", "identity"]
@@ -48,7 +48,7 @@ def resolve_priors(priors: Priors) -> list[Prior | Focal]:
     return resolved
 
 
-def _resolve(prior: Any) -> Prior | Focal:
+def _resolve(prior: Any) -> Prior:
     if isinstance(prior, mne.Covariance):
         raise TypeError(
             "The third argument is priors, not the noise covariance. Call "
@@ -60,7 +60,7 @@ def _resolve(prior: Any) -> Prior | Focal:
         return NAMED[prior.lower()]
     if isinstance(prior, AnyLabel):
         return Location(prior)
-    if not isinstance(prior, Prior | Focal):
+    if not isinstance(prior, Prior):
         raise TypeError(
             "A prior is a name, an mne.Label or an instance such as Smoothness(), got "
             f"{prior!r:.80}. Wrap a mask or map in Location(...)."

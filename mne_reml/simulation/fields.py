@@ -1,7 +1,9 @@
 """The fields of currents that are not where the forward model thinks they are."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -37,6 +39,23 @@ class ForwardError:
                 "A forward error has a shift of 0 to 0.03 (metres), a rotation of 0 to 20 "
                 f"(degrees) and an amplitude of 0 to 1; got {self}."
             )
+
+    @classmethod
+    def usual(cls, ch_types: Iterable[str]) -> Self:
+        """Return the error of an ordinary lab's model, which calibration allows for by default.
+
+        Parameters
+        ----------
+        ch_types : iterable of str
+            The types of the channels. EEG alone errs more: the skull's conductivity is known only
+            to a factor of two, which scales the fields and moves sources in depth.
+
+        Returns
+        -------
+        ForwardError
+            4 mm, 2° and 10% with MEG; 5 mm, 2° and 35% for EEG alone.
+        """
+        return cls(0.005, 2.0, 0.35) if set(ch_types) == {"eeg"} else cls(0.004, 2.0, 0.1)
 
     def draw(self, rng: np.random.Generator) -> Misplacement:
         """Draw one error."""

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from ..adapters.forward import Anatomy
+from ..core.focal.field_error import Channels
 from ..core.reml.leadfield import LeadField, SourceComponent, latent_axes
 from .currents import Patch, PatchSampler, draw_distributed, draw_waveform
 from .fields import FieldInterpolator, ForwardError, Misplacement
@@ -17,6 +18,7 @@ SNRS = (12.0, 400.0)  # of the strongest source over all samples; log-uniform
 _WEAKEST = 0.2  # amplitude at the sensors, beside the strongest
 _SYNCHRONOUS = 0.25  # share of cases whose sources have nearly one waveform
 _MODULATED = 0.3  # share of cases whose distributed activity swells fourfold for a while
+_FIELD_ERRORS = (0.0, 1.5)  # times the expected one; uniform
 _LEAST_GAP = 0.02  # m; nearer patches are one source
 
 
@@ -58,6 +60,8 @@ class Population:
         The samples behind the covariance that whitened the data.
     noise_root : ndarray, shape (n_modes, n_modes), optional
         Colours the noise, if it is known not to be white.
+    channels : Channels, optional
+        If given, each patch's field also errs from channel to channel.
     """
 
     def __init__(
@@ -70,9 +74,10 @@ class Population:
         forward_error: ForwardError,
         n_independent: float,
         noise_root: np.ndarray | None = None,
+        channels: Channels | None = None,
     ) -> None:
         self.lead, self.kind, self.n_times, self.background = lead, kind, n_times, background
-        self.forward_error, self._noise_root = forward_error, noise_root
+        self.forward_error, self._noise_root, self._channels = forward_error, noise_root, channels
         # Near the number of modes the estimate would be useless, which the data would show.
         self._n_independent = max(n_independent, 2.0 * lead.gain.shape[2])
         self._fields = FieldInterpolator(lead.gain, lead.positions, anatomy.is_free)
@@ -147,8 +152,12 @@ class Population:
             courses.append(wave * strength / (np.linalg.norm(wave) * np.linalg.norm(field)))
         outputs = [lead.readout @ p.on_locations(len(lead.gain))[:, :, None] for p in patches]
         truth = np.reshape(outputs, (len(patches), -1)).T @ courses
-        centres = self._fields.tree.query([patch.centre for patch in patches])[1]
-        return np.transpose(fields) @ courses, truth, centres
+        centres, seen = np.array([patch.centre for patch in patches]), np.array(fields)
+        if not self._fields.interpolates:  # the fields could not move, so the truth does instead
+            centres = (centres - error.shift) @ error.rotation
+        if self._channels is not None:
+            seen += self._channels.draw_errors(seen, rng.uniform(*_FIELD_ERRORS), rng)
+        return seen.T @ courses, truth, self._fields.tree.query(centres)[1]
 
     def _visible_patch(
         self, error: Misplacement, rng: np.random.Generator

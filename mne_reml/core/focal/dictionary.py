@@ -11,11 +11,9 @@ from scipy.spatial import KDTree
 from ..reml.leadfield import LeadField
 from .geometry import distances_within, neighbour_graph, spread_out, tangents, typical_spacing, unit
 
-_MISSED_POWER = 2e-3  # of the lead field, left out of the modes that patches are seen in
-_MODE_RANGE = (64, 128)
 _SEARCH_LOCATIONS = 1500  # about 1 cm apart on a cortex
 _SHIFT_NEIGHBOURS = 18
-_N_TIGHTENINGS = 3
+_N_TIGHTENINGS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,16 +64,17 @@ class Dictionary:
         """Make patches along a graph of the locations; hints are maps (n_locations,)."""
         radii = np.sort(np.asarray(extents, float))
         profiles = _profiles(graph, radii)
-        missed = 1 - np.cumsum(lead.spectrum) / lead.spectrum.sum()
-        n_modes = np.clip(np.count_nonzero(missed > _MISSED_POWER) + 1, *_MODE_RANGE)
-        gain = lead.gain[:, :, :n_modes].astype(np.float32)
+        gain = lead.gain[:, :, : lead.n_leading].astype(np.float32)
         single = profiles.astype(np.float32)
         fields = (single @ (lead.normals[:, None].astype(np.float32) @ gain)[:, 0])[:, None]
         slack = np.zeros((len(fields), 0, 3))
         looseness = np.sqrt(np.repeat(lead.loose, len(radii)))
-        # How well the normals are known differs between heads, so ``loose`` is an upper bound.
+        # How well the normals are known differs between heads, so the slack ranges from free
+        # to well below ``loose``.
         n_tightenings = _N_TIGHTENINGS if (looseness % 1).any() else 1
-        tightenings = looseness[:, None] ** np.arange(n_tightenings)
+        tightenings = np.where(looseness > 0, looseness, 1)[:, None] ** (
+            np.arange(n_tightenings) - 1.0
+        )
         if lead.loose.any():
             slack = tangents(unit(profiles @ lead.normals)) * looseness[:, None, None]
             pooled = (single @ gain.reshape(len(gain), -1)).reshape(len(fields), 3, -1)
@@ -103,6 +102,20 @@ class Dictionary:
             locations * len(radii) + (len(radii) - 1) // 2,
             nearest,
         )
+
+    def displacements(self, candidate: int, scales: np.ndarray, lead: LeadField) -> np.ndarray:
+        """Return a factor (k, n_modes) of how a patch's field changes when it moves by a metre.
+
+        ``scales`` (d,) are the SDs of its currents. It moves towards any of its neighbours.
+        """
+        centre, size = self.centres[candidate], self.fields.shape[2]
+        near = self.neighbours.indices[slice(*self.neighbours.indptr[centre : centre + 2])]
+        normal = self.profiles[[candidate]] @ lead.normals
+        moments = scales[:, None] * np.vstack([normal, self.slack[candidate]])
+        steps = np.linalg.norm(lead.positions[near] - lead.positions[centre], axis=1)
+        slopes = moments @ (lead.gain[near, :, :size] - lead.gain[centre, :, :size])
+        slopes /= np.maximum(steps, 1e-3)[:, None, None] * np.sqrt(max(len(near), 1))
+        return slopes.reshape(-1, size)
 
     def loadings(self, candidates: np.ndarray, lead: LeadField) -> sparse.csc_array:
         """Return the output of each field's current, shape (n_outputs, len(candidates) * d)."""

@@ -1,4 +1,4 @@
-"""Inference under the focal prior: a search, several chains, and the evidence."""
+"""Inference under the focal prior: steps of a search, several chains, and the evidence."""
 
 import math
 from dataclasses import dataclass
@@ -6,12 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
+from ..reml.leadfield import LeadField
 from . import sampler
 from .dictionary import Dictionary
 
-# A patch's expected energy over all samples, in noise units. The floor is five standard
-# deviations: anything fainter could be neither found nor ruled out.
-ENERGIES = 25.0 * 2.0 ** np.arange(20)
+# A patch's expected energy, in noise units, is at least five standard deviations: anything
+# fainter could be neither found nor ruled out. It is also within this range of the response's.
+_LEAST_ENERGY, _ENERGY_RANGE = 25.0, 32.0
+_N_ENERGIES = 8  # which double from one to the next
+_N_LEADS, _N_CLOSE = 6, 40  # of a scan's best places: to start a patch from, and to propose
 _ODDS_OF_ONE_MORE = 0.5
 _LEEWAY = 5.0  # nats; about 150 places, extents and levels fit a patch equally well
 _STUCK = 10.0  # nats below the best chain
@@ -23,7 +26,7 @@ class FocalSettings:
 
     max_sources: int = 10
     n_chains: int = 4
-    n_draws: int = 512
+    n_draws: int = 1024
 
 
 @dataclass(frozen=True)
@@ -35,13 +38,9 @@ class Draws:
     members : ndarray of int, shape (n_draws, k)
         The patches of each draw, as indices into ``candidates``; -1 in empty slots.
     deviations : ndarray, shape (n_draws, k * d)
-        The prior SD of each of their fields; zero in empty slots.
+        The prior SD of each of their currents over all temporal modes, in A·m; zero in empty slots.
     candidates : ndarray of int, shape (n_unique,)
         The candidates that occur.
-    fields : ndarray, shape (n_unique, d, m)
-        Their whitened fields, of unit norm.
-    norms : ndarray, shape (n_unique,)
-        The norm that 1 A·m gives them.
     trust : ndarray, shape (n_hints,)
         The posterior mean share of each hint in the prior over places.
     restarted : ndarray of bool, shape (n_chains,)
@@ -51,52 +50,59 @@ class Draws:
     members: np.ndarray
     deviations: np.ndarray
     candidates: np.ndarray
-    fields: np.ndarray
-    norms: np.ndarray
     trust: np.ndarray
     restarted: np.ndarray
 
 
 class FocalProblem:
-    """Patches in white noise, for whitened data of shape (m, n_columns).
+    """Patches in data of shape (M, n_columns, m): a few temporal modes, whitened by the noise.
 
-    ``whitener``, upper triangular (m, m) or a number, maps the dictionary's fields to that
-    space. ``n_samples`` is how many samples the columns stand for, if they were compressed.
+    ``whitener`` (m, m) maps the dictionary's fields to that space. ``variances`` (M,) are the
+    response's energy in each mode. Everything else is independent, with ``precisions`` (M, m).
+    ``n_samples`` is how many samples the columns stand for, if they were compressed.
     """
 
     def __init__(
         self,
         dictionary: Dictionary,
         settings: FocalSettings,
-        whitener: np.ndarray | float,
+        whitener: np.ndarray,
         data: np.ndarray,
+        variances: np.ndarray,
+        precisions: np.ndarray,
         n_samples: int | None = None,
     ) -> None:
-        self.dictionary, self.settings = dictionary, settings
-        n_samples = n_samples or data.shape[1]
-        n_candidates, n_fields, n_modes = dictionary.fields.shape
-        n_rows = settings.max_sources * n_fields
+        self.dictionary, self.settings, self.whitener = dictionary, settings, whitener
+        n_modes, n_columns, size = data.shape
+        n_samples = n_samples or n_columns
+        n_candidates, n_fields, _ = dictionary.fields.shape
+        n_slots = settings.max_sources + 1  # the last shows whether more are wanted
         self._unit = float(np.abs(whitener).max())  # keeps the matrix in float32's range
-        matrix = whitener / self._unit if np.ndim(whitener) else np.zeros((0, 0))
+        self.total = float(variances.sum())
+        least = max(_LEAST_ENERGY / n_samples, self.total / _ENERGY_RANGE)
+        self._energies = least * 2.0 ** np.arange(_N_ENERGIES)
         # Pages that no candidate reaches are never touched, and cost nothing.
         self.likelihood = sampler.Likelihood(
-            np.ascontiguousarray(data.T, np.float32),
+            np.ascontiguousarray(data * precisions[:, None], np.float32),
+            np.ascontiguousarray(precisions, np.float32),
+            variances / self.total,
             n_samples,
-            np.sqrt(ENERGIES / n_samples),
+            np.sqrt(self._energies),
             dictionary.tightenings,
             dictionary.fields,
-            np.ascontiguousarray(matrix, np.float32),
+            np.ascontiguousarray(whitener / self._unit, np.float32),
             np.zeros(n_candidates + 1, np.int32),
-            np.empty((n_candidates + 1, n_fields, n_modes), np.float32),
-            np.empty((n_candidates + 1, n_fields, n_fields + data.shape[1]), np.float32),
+            np.empty((n_candidates + 1, n_fields, size), np.float32),
+            np.empty((n_candidates + 1, n_modes, n_fields, n_fields + n_columns), np.float32),
             np.empty(n_candidates + 1),
-            np.zeros(settings.max_sources, np.int64),
-            np.zeros(n_rows),
-            np.zeros((n_rows, n_rows)),
-            np.zeros((data.shape[1], n_rows)),
+            np.zeros((2, n_slots), np.int64),
+            np.zeros((n_slots + 1, n_modes * n_fields, size), np.float32),
+            np.zeros(n_slots * n_fields),
+            np.zeros((n_modes, n_slots * n_fields, n_slots * n_fields)),
+            np.zeros((n_modes, n_columns, n_slots * n_fields)),
         )
         self._n_tightenings = dictionary.tightenings.shape[1]
-        self._n_levels = len(ENERGIES) * self._n_tightenings
+        self._n_levels = _N_ENERGIES * self._n_tightenings
         log_counts = np.log(_ODDS_OF_ONE_MORE) * np.arange(settings.max_sources + 1)
         self.log_counts = log_counts - np.logaddexp.reduce(log_counts)
         # All hints together weigh as much as no hint.
@@ -109,64 +115,84 @@ class FocalProblem:
             dictionary.nearest_searched, self._location_prior, len(dictionary.searched)
         )
 
-    def search(self, rng: np.random.Generator, start: np.ndarray | None = None) -> np.ndarray:
-        """Add the best patch and let all settle, while that pays. Returns patches (k, 2)."""
-        patches = np.zeros((0, 2), np.int64)
-        moves = self._moves(self._location_prior)
-        if start is not None and len(start):
-            patches = self._settle(moves, self._relevel(start), rng)
-        for _ in range(self.settings.max_sources):
-            if len(patches) == self.settings.max_sources:
+    def best_addition(self, patches: np.ndarray) -> tuple[np.ndarray, float]:
+        """Return patches (k + 1, 2) with the best further one, and the log odds of any further."""
+        log_odds, level = self._scan(patches)
+        # The scan is coarse and knows one extent, so several of its best are looked at closely.
+        leads = self.dictionary.searched[np.argsort(-log_odds)[:_N_LEADS]]
+        tried = _pairs(np.concatenate([self._near(lead) for lead in leads]), level)
+        grown = np.vstack([patches, tried[self._scores(patches, tried).argmax()]])
+        return grown, float(np.logaddexp.reduce(log_odds) + np.log(_ODDS_OF_ONE_MORE))
+
+    def settle(self, patches: np.ndarray) -> np.ndarray:
+        """Move patches (k, 2) uphill, one after another, until none gains."""
+        patches, levels = patches.copy(), np.arange(self._n_levels)
+        waiting = len(patches)
+        for _ in range(20 * len(patches)):
+            if not waiting:
                 break
-            log_odds, level = self._scan(patches)
-            # The scan is coarse, so a near miss may be a hit once it has settled.
-            if np.logaddexp.reduce(log_odds) < 0:
-                break
-            grown = np.vstack([patches, [self.dictionary.searched[log_odds.argmax()], level]])
-            before, patches = len(patches), self._settle(moves, grown, rng)
-            if len(patches) <= before:
-                break
+            (candidate, level), others = patches[-1], patches[:-1]
+            tried = np.r_[_pairs(candidate, levels), _pairs(self._near(candidate), level)]
+            scores = self._scores(others, tried)
+            if scores.max() > scores[level] + 0.1:
+                patches[-1], waiting = tried[scores.argmax()], len(patches)
+            else:
+                patches, waiting = np.roll(patches, 1, axis=0), waiting - 1
         return patches
 
-    def discount_misfit(self, found: np.ndarray) -> np.ndarray:
-        """Take what the patches leave of each column as noise; return its variances (n_columns,).
+    def log_bayes_factor(self, patches: np.ndarray) -> float:
+        """Return the log-likelihood of patches (k, 2) over that of none."""
+        return sampler.log_bayes_factor(self.likelihood, patches, len(patches))
 
-        A column can be loud without any source in it, if the noise is not quite white. Some
-        candidate will then match a little of it, and must be judged against the rest.
-        """
-        variances = np.maximum(self._misfit(found) / self.likelihood.data.shape[1], 1.0)
-        self.discount(variances)
-        return variances
+    def log_support(self, patches: np.ndarray) -> float:
+        """Approximate the log odds against no patch from one good configuration (k, 2)."""
+        score = self.log_bayes_factor(patches)
+        peak = self._log_posterior(patches[None], np.array([score]))[0] - self.log_counts[0]
+        return float(peak + math.lgamma(len(patches) + 1) + _LEEWAY * len(patches))
 
-    def discount(self, variances: np.ndarray) -> None:
-        """Multiply the noise of each column by ``variances`` (n_columns,)."""
+    def factors(self, patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the patches' fields (k, d, m) at unit energy, and their energies (k,)."""
         model = self.likelihood
-        model.data[:] /= np.sqrt(variances)[:, None]
-        model.products[1 : model.entries[-1] + 1, :, -len(variances) :] /= np.sqrt(variances)
+        self.log_bayes_factor(patches)  # which whitens them
+        energies = self._energies[patches[:, 1] // self._n_tightenings]
+        scales = self._deviations(patches) / np.sqrt(energies)[:, None]
+        return scales[:, :, None] * model.fields[model.entries[patches[:, 0]]], energies
 
-    def log_support(self, found: np.ndarray) -> float:
-        """Approximate the log Bayes factor against no patch from one good configuration."""
-        score = sampler.log_bayes_factor(self.likelihood, found, len(found))
-        orders = math.lgamma(len(found) + 1)
+    def displacements(self, patches: np.ndarray, lead: LeadField) -> np.ndarray:
+        """Return a factor (k, m) of how the patches' fields change when each moves by a metre."""
+        model = self.likelihood
+        self.log_bayes_factor(patches)  # which whitens them
+        norms = model.norms[model.entries[patches[:, 0]]] * self._unit
+        scales = self._deviations(patches) / norms[:, None]
+        each = zip(patches[:, 0], scales, strict=True)
         return (
-            float(self._log_posterior(found[None], np.array([score]))[0])
-            + orders
-            + _LEEWAY * len(found)
+            np.vstack([self.dictionary.displacements(*pair, lead) for pair in each])
+            @ self.whitener.T
         )
 
-    def sample(self, found: np.ndarray, rng: np.random.Generator) -> Draws:
+    def at_energies(self, patches: np.ndarray, energies: np.ndarray) -> np.ndarray:
+        """Give patches (k, 2) the levels nearest to some energies (k,)."""
+        steps = np.round(np.log2(np.maximum(energies / self._energies[0], 1)))
+        levels = np.minimum(steps, _N_ENERGIES - 1).astype(int) * self._n_tightenings
+        return np.c_[patches[:, 0], levels + patches[:, 1] % self._n_tightenings]
+
+    def sample(self, found: np.ndarray, rng: np.random.Generator, most: int | None = None) -> Draws:
         """Run one chain from the patches of a search, and anneal the others from nothing."""
-        moves, settings = self._informed_moves(found), self.settings
-        per_chain = -(-settings.n_draws // settings.n_chains)
+        proposal, settings = self._informed(found), self.settings
+        moves = self._moves(proposal)
+        per_chain = -(-min(settings.n_draws, most or settings.n_draws) // settings.n_chains)
         thinning = max(1, len(found))  # a sweep is shared among the patches
-        n_burn = 40 * thinning
+        n_burn = 48 * thinning
         cooling = np.r_[np.geomspace(self._hottest(found, 30.0), 1, 2 * n_burn), np.ones(n_burn)]
-        ends, scores, streams = [], [], rng.spawn(settings.n_chains)
+        ends, scores, seen, streams = [], [], [], rng.spawn(settings.n_chains)
         for chain, stream in enumerate(streams):
             start, betas = (found[:0], cooling) if chain else (found, np.ones(n_burn))
             visited, score, _ = self._run(moves, start, betas, stream)
+            seen.append(_occupied(np.vstack([*visited[-n_burn:]])))
             ends.append(_occupied(visited[-1]))
             scores.append(self._log_posterior(visited, score)[-n_burn // 2 :].mean())
+        # Each chain now also tries whatever any has found.
+        moves = self._moves(proposal, np.vstack(seen))
         stuck = np.array(scores) < max(scores) - _STUCK
         starts = [ends[np.argmax(scores)] if stuck[i] else end for i, end in enumerate(ends)]
         betas = np.ones(per_chain * thinning)
@@ -175,29 +201,23 @@ class FocalProblem:
         patches = patches[:, : max(1, (patches[:, :, 0] >= 0).sum(axis=1).max())]
         used, model = patches[:, :, 0] >= 0, self.likelihood
         candidates = np.unique(patches[used, 0])
-        energy, tightness = np.divmod(patches[:, :, 1], self._n_tightenings)
-        deviations = np.repeat(
-            (used * model.deviations[energy])[:, :, None], model.fields.shape[1], 2
-        )
-        deviations[:, :, 1:] *= model.tightenings[patches[:, :, 0], tightness, None]
+        norms = np.where(used, model.norms[model.entries[patches[:, :, 0]]], np.inf) * self._unit
         return Draws(
             np.where(used, np.searchsorted(candidates, patches[:, :, 0]), -1),
-            deviations.reshape(len(patches), -1),
+            (self._deviations(patches) / norms[:, :, None]).reshape(len(patches), -1),
             candidates,
-            model.fields[model.entries[candidates]].astype(float),
-            model.norms[model.entries[candidates]] * self._unit,
             np.mean([shares.mean(axis=0) for _, _, shares in runs], axis=0)[1:],
             stuck,
         )
 
     def log_evidence(
-        self, found: np.ndarray, rng: np.random.Generator, n_runs: int = 16, n_sweeps: int = 1500
+        self, found: np.ndarray, rng: np.random.Generator, n_runs: int = 16, n_sweeps: int = 3000
     ) -> tuple[float, float]:
         """Return the log Bayes factor against no patch, over the whole prior, and its error.
 
         This is annealed importance sampling (Neal 2001).
         """
-        moves = self._informed_moves(found)
+        moves = self._moves(self._informed(found))
         betas = np.r_[0.0, np.geomspace(self._hottest(found, 0.05), 1, n_sweeps)]
         log_weights = np.empty(n_runs)
         for i in range(n_runs):
@@ -219,11 +239,25 @@ class FocalProblem:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return sampler.run(self.likelihood, moves, self._shares.copy(), start, betas, rng)
 
-    def _settle(
-        self, moves: sampler.Moves, patches: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        visited, scores, _ = self._run(moves, patches, np.ones(12 * len(patches)), rng)
-        return _occupied(visited[self._log_posterior(visited, scores).argmax()])
+    def _near(self, candidate: int) -> np.ndarray:
+        """Return the candidates of every extent at a candidate's location and its neighbours."""
+        neighbours, n_extents = self.dictionary.neighbours, len(self.dictionary.extents)
+        centre = candidate // n_extents
+        near = neighbours.indices[neighbours.indptr[centre] : neighbours.indptr[centre + 1]]
+        return (np.r_[centre, near][:, None] * n_extents + np.arange(n_extents)).ravel()
+
+    def _scores(self, patches: np.ndarray, tried: np.ndarray) -> np.ndarray:
+        """Return the log posterior of each tried patch (n, 2) beside others, up to a constant."""
+        prior = np.log(self._prior[tried[:, 0]] + 1e-300)
+        return sampler.scan(self.likelihood, patches, tried) + prior
+
+    def _deviations(self, patches: np.ndarray) -> np.ndarray:
+        """Return the prior SD (..., d) of the unit fields of patches (..., 2)."""
+        model = self.likelihood
+        energy, tightness = np.divmod(patches[..., 1], self._n_tightenings)
+        deviations = np.repeat(model.deviations[energy][..., None], model.fields.shape[1], -1)
+        deviations[..., 1:] *= model.tightenings[patches[..., 0], tightness, None]
+        return deviations
 
     def _log_posterior(self, visited: np.ndarray, scores: np.ndarray) -> np.ndarray:
         used = visited[:, :, 0] >= 0
@@ -232,49 +266,43 @@ class FocalProblem:
 
     def _hottest(self, found: np.ndarray, nats: float) -> float:
         """Return the power of the likelihood at which the found patches are worth ``nats``."""
-        score = sampler.log_bayes_factor(self.likelihood, found, len(found))
+        score = self.log_bayes_factor(found)
         return nats / max(score, 100.0)
-
-    def _level(self, energy: float) -> int:
-        """Return the loosest level of about this energy."""
-        return int(np.abs(np.log(ENERGIES / max(energy, 1.0))).argmin()) * self._n_tightenings
-
-    def _relevel(self, patches: np.ndarray) -> np.ndarray:
-        """Give patches from another whitening an equal share of the excess energy."""
-        model = self.likelihood
-        excess = np.sum(model.data**2, dtype=float) - model.data.shape[1] * model.n_samples
-        return np.c_[patches[:, 0], np.full(len(patches), self._level(excess / len(patches)))]
-
-    def _misfit(self, patches: np.ndarray) -> np.ndarray:
-        """Return each column's energy once it is whitened against the patches too."""
-        model = self.likelihood
-        sampler.log_bayes_factor(model, patches, len(patches))
-        explained = np.sum(model.solved[:, : len(patches) * model.fields.shape[1]] ** 2, axis=1)
-        return np.sum(model.data**2, axis=1, dtype=float) - explained
 
     def _scan(self, patches: np.ndarray) -> tuple[np.ndarray, int]:
         """Return the log odds of one more patch near each searched place, and its level."""
-        model, count = self.likelihood, len(patches)
-        level = self._level(self._misfit(patches).sum() - model.data.shape[1] * model.n_samples)
-        scores = sampler.scan(model, patches, count, self.dictionary.searched, level)
+        energy = np.array([self.total / (len(patches) + 1)])
+        level = int(self.at_energies(np.zeros((1, 2), int), energy)[0, 1])
+        scores = sampler.scan(self.likelihood, patches, _pairs(self.dictionary.searched, level))
         return scores + np.log(self._cell_prior + 1e-300), level
 
-    def _informed_moves(self, found: np.ndarray) -> sampler.Moves:
-        """Propose patches where one is missing from the search's result, or could replace one."""
+    def _informed(self, found: np.ndarray) -> np.ndarray:
+        """Weigh candidates (n_candidates,) that could replace a found patch, or join them."""
         rests = [np.delete(found, i, axis=0) for i in range(len(found))]
         if len(found) < self.settings.max_sources:
             rests.append(found)
-        cells = self._cell_prior.copy()
-        for rest in rests:
-            log_odds = self._scan(rest)[0]
+        cells = np.repeat(self.dictionary.nearest_searched, len(self.dictionary.extents))
+        proposal = self._prior / 4
+        for i, rest in enumerate(rests):
+            log_odds, level = self._scan(rest)
             # Flattened, since the other patches will not stay where they are.
             spread = log_odds.max() - np.quantile(log_odds, 0.98)
-            cells += 3 * softmax(log_odds / max(1.0, spread / 4)) / len(rests)
-        ratio = cells / np.maximum(self._cell_prior, 1e-300)
-        return self._moves(self._location_prior * ratio[self.dictionary.nearest_searched])
+            shares = softmax(log_odds / max(1.0, spread / 4))
+            proposal += (shares / (self._cell_prior + 1e-300))[cells] * self._prior / len(rests)
+            close = np.flatnonzero(np.isin(cells, np.argsort(-log_odds)[:_N_CLOSE]))
+            if i < len(found):
+                close, level = np.union1d(close, self._near(found[i, 0])), found[i, 1]
+            proposal[close] += (
+                2 * softmax(0.7 * self._scores(rest, _pairs(close, level))) / len(rests)
+            )
+        return proposal / proposal.sum()
 
-    def _moves(self, proposal: np.ndarray) -> sampler.Moves:
-        proposal = proposal / proposal.sum() + 1e-300
+    def _moves(self, proposal: np.ndarray, seen: np.ndarray | None = None) -> sampler.Moves:
+        """Return moves that propose candidates so, and also from among patches (n, 2)."""
+        candidates, levels = proposal + 1e-12, np.full(self._n_levels, 1 / self._n_levels)
+        if seen is not None and len(seen):
+            candidates += np.bincount(seen[:, 0], minlength=len(candidates)) / (2 * len(seen))
+            levels += 2 * np.bincount(seen[:, 1], minlength=len(levels)) / len(seen)
         return sampler.Moves(
             self.log_counts,
             self.dictionary.priors,
@@ -284,10 +312,14 @@ class FocalProblem:
             self._n_tightenings,
             self.dictionary.neighbours.indptr.astype(np.int32, copy=False),
             self.dictionary.neighbours.indices.astype(np.int32, copy=False),
-            proposal,
-            np.cumsum(proposal),
+            np.r_[0, np.cumsum(candidates / candidates.sum())],
+            np.r_[0, np.cumsum(levels / levels.sum())],
         )
 
 
 def _occupied(slots: np.ndarray) -> np.ndarray:
     return slots[slots[:, 0] >= 0]
+
+
+def _pairs(candidates: np.ndarray | int, levels: np.ndarray | int) -> np.ndarray:
+    return np.column_stack(np.broadcast_arrays(candidates, levels)).astype(np.int64)

@@ -152,7 +152,7 @@ class Spectrum:
         length = len(covariance.offsets)
         variances = self._at(np.arange(length) / length) / lags[0]
         variances[0] = covariance.summed(np.full(length, length**-0.5)).lags[0]
-        kept = _passband(variances)
+        kept = passband(variances)
         inside = corrected.any() and corrected[window].sum() == corrected.sum()
         if inside:  # the mean then follows from the other cosines
             kept = kept[kept > 0]
@@ -173,7 +173,7 @@ def _looks_flat(power: np.ndarray, n_rows: int) -> bool:
     return True
 
 
-def _passband(variances: np.ndarray) -> np.ndarray:
+def passband(variances: np.ndarray) -> np.ndarray:
     """Find the cosines above a filter's cliff. A power law has none, and is kept whole."""
     ordered = np.sort(variances)[::-1]
     count = min(len(ordered), 4 + np.searchsorted(np.cumsum(ordered), 0.99 * ordered.sum()))

@@ -1,4 +1,4 @@
-"""The joint posterior in factored form, so that any linear summary of it stays exact."""
+"""The posterior of stationary sources, factored so that any linear summary stays exact."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from ..reml.components import SourceCovariance
 from .envelope import power_envelope
 from .marginals import Marginals
 from .mixture import PatchMixture
+from .sources import Source, net_moment
 
 type Rows = sparse.csr_array | None  # a linear map of the outputs; None keeps them all
 type Times = slice | np.ndarray
@@ -98,7 +99,7 @@ class Background:
         terms = list(zip(self.weights, self.covariances, strict=True))
         n_locations, n_components, n_latents = self.output_axes.shape
         if rows is None:
-            variances = np.sum([weight * q.diagonal() for weight, q in terms], axis=0)
+            variances = sum((weight * q.diagonal() for weight, q in terms), np.zeros(n_locations))
             return (variances[:, None] * np.sum(self.output_axes**2, axis=2)).ravel()
         outputs = np.arange(n_locations * n_components)
         total = np.zeros(rows.shape[0])
@@ -128,9 +129,9 @@ class Posterior:
         parts = []
         if self.patches is not None:
             amplitudes = self.patches.mean_kernel @ data[: self.patches.n_modes]
-            parts.append(_mapped(rows, self.patches.loadings) @ amplitudes)
+            parts.append(mapped(rows, self.patches.loadings) @ amplitudes)
         if self.background is not None:
-            parts.append(_mapped(rows, self.background.cross) @ (data - self.patch_field(data)))
+            parts.append(mapped(rows, self.background.cross) @ (data - self.patch_field(data)))
         if not parts:
             return np.zeros((self.n_outputs if rows is None else rows.shape[0], data.shape[1]))
         return reduce(iadd, parts)  # in place: fresh memory costs as much as the products
@@ -153,7 +154,7 @@ class Posterior:
         cross = np.zeros((len(mean), 0))
         variance: np.ndarray = np.zeros(mean.shape)
         if self.background is not None:
-            cross = _mapped(rows, self.background.cross)
+            cross = mapped(rows, self.background.cross)
             spatial = self.background.prior_variance(rows) - np.einsum("ij,ij->i", cross, cross)
             variance = np.outer(np.maximum(spatial, 0), self.timeline.covariance.variances()[times])
         if self.patches is None:
@@ -161,7 +162,7 @@ class Posterior:
         leading, coupling = data[: self.patches.n_modes], cross[:, : self.patches.n_modes]
         time_variances = self.timeline.patch_variances()[:, times]
         touched, share, hit_mean, hit_variance = self.patches.hit_moments(
-            _mapped(rows, self.patches.loadings).tocsc(), leading, coupling, time_variances
+            mapped(rows, self.patches.loadings).tocsc(), leading, coupling, time_variances
         )
         missed_mean = np.zeros(hit_mean.shape)
         if self.background is not None:
@@ -189,8 +190,29 @@ class Posterior:
         )
         return replace(self, timeline=summed)
 
-    @staticmethod
-    def contrast(parts: Sequence[Posterior], weights: Sequence[float]) -> Posterior:
+    def field(self) -> np.ndarray:
+        """Return the whitened field of the mean, shape (n_modes, n_times)."""
+        data = self.timeline.data
+        field = self.patch_field(data)
+        if self.background is not None:
+            field += self.background.share @ (data - field)
+        return field
+
+    def focal_field(self) -> np.ndarray:
+        """Return the patches' part of that field."""
+        return self.patch_field(self.timeline.data)
+
+    def kernel(self) -> np.ndarray:
+        """Return the map from whitened data to the mean, shape (n_outputs, n_modes)."""
+        return self.estimate(np.eye(len(self.timeline.data)))
+
+    def moment(self, source: Source) -> np.ndarray:
+        """Return a source's mean dipole moment given that it exists, shape (3, n_times)."""
+        assert self.patches is not None
+        kernel = net_moment(source, self.patches, self.patches.conditional[0])
+        return kernel @ self.timeline.data[: self.patches.n_modes]
+
+    def contrast(self, parts: Sequence[Posterior], weights: np.ndarray) -> Posterior:
         """Return the weighted sum of independent recordings that were fitted together."""
         terms = [(weight, part.timeline) for weight, part in zip(weights, parts, strict=True)]
         covariance = TemporalCovariance(
@@ -203,8 +225,9 @@ class Posterior:
             np.sum([weight * line.patterns for weight, line in terms], axis=0),
             parts[0].timeline.pattern_noise,
         )
-        return replace(parts[0], timeline=timeline)
+        return replace(self, timeline=timeline)
 
 
-def _mapped(rows: Rows, matrix: np.ndarray | sparse.sparray) -> Any:
+def mapped(rows: Rows, matrix: np.ndarray | sparse.sparray) -> Any:
+    """Apply a map of the outputs, if there is one, to a matrix (n_outputs, k)."""
     return matrix if rows is None else rows @ matrix

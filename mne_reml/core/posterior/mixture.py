@@ -19,8 +19,12 @@ class PatchMixture:
 
     Attributes
     ----------
-    members, deviations, fields : ndarray
-        As in :class:`Draws`.
+    members : ndarray of int, shape (n_draws, k)
+        The patches of each draw; -1 in empty slots.
+    deviations : ndarray, shape (n_draws, k * d)
+        The prior SD of their amplitudes; zero in empty slots.
+    fields : ndarray, shape (n_unique, d, m)
+        The whitened field of each unit amplitude.
     loadings : sparse array, shape (n_outputs, n_unique * d)
         The output of each unit amplitude, in A·m.
     moments : ndarray, shape (n_unique, d, 3)
@@ -40,19 +44,23 @@ class PatchMixture:
     extents: np.ndarray
 
     @classmethod
-    def build(cls, draws: Draws, dictionary: Dictionary, lead: LeadField) -> Self:
-        """Attach currents to the sampler's draws."""
-        candidates, n_fields = draws.candidates, draws.fields.shape[1]
+    def build(
+        cls, draws: Draws, dictionary: Dictionary, lead: LeadField, whitener: np.ndarray
+    ) -> Self:
+        """Attach currents to the sampler's draws, and whiten their fields by a matrix (m, m)."""
+        candidates, n_fields = draws.candidates, dictionary.fields.shape[1]
+        fields = dictionary.fields[candidates] @ whitener.T
+        norms = np.linalg.norm(fields, axis=(1, 2))
         loadings = dictionary.loadings(candidates, lead)
-        loadings.data /= np.repeat(np.repeat(draws.norms, n_fields), np.diff(loadings.indptr))
+        loadings.data /= np.repeat(np.repeat(norms, n_fields), np.diff(loadings.indptr))
         normal = dictionary.profiles[candidates] @ lead.normals
         moments = np.concatenate([normal[:, None], dictionary.slack[candidates]], axis=1)
         return cls(
             draws.members,
-            draws.deviations,
-            draws.fields,
+            draws.deviations * np.repeat(norms[draws.members], n_fields, axis=1),
+            fields / norms[:, None, None],
             loadings,
-            moments / draws.norms[:, None, None],
+            moments / norms[:, None, None],
             dictionary.centres[candidates],
             dictionary.extents[candidates % len(dictionary.extents)],
         )
@@ -81,13 +89,17 @@ class PatchMixture:
     @cached_property
     def mean_kernel(self) -> np.ndarray:
         """The map from whitened data to mean amplitudes, shape (n_unique * d, m)."""
-        columns, kernels = self.columns.ravel(), self.conditional[0]
+        return self.averaged(self.conditional[0])
+
+    def averaged(self, values: np.ndarray) -> np.ndarray:
+        """Turn each draw's values (n_draws, r, k) into each field's mean, (n_unique * d, k)."""
+        columns = self.columns.ravel()
         used = np.flatnonzero(columns >= 0)
         average = sparse.csr_array(
-            (np.full(len(used), 1 / len(kernels)), (columns[used], used)),
+            (np.full(len(used), 1 / len(values)), (columns[used], used)),
             shape=(self.loadings.shape[1], len(columns)),
         )
-        return average @ kernels.reshape(len(columns), -1)
+        return average @ values.reshape(len(columns), -1)
 
     @cached_property
     def mean_projector(self) -> np.ndarray:

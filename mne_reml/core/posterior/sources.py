@@ -16,6 +16,7 @@ _SAME_SIGNAL = 0.6  # cosine
 # A strong source that lies between coarse locations takes several patches with one time course.
 _STEPS_BETWEEN_PARTS = 2.5
 _SAME_TIMING = 0.8  # squared cosine
+_PROBABILITY_ERROR = 0.15  # a larger standard error between chains could change the verdict
 _LEAST_PROBABILITY = 0.05
 
 
@@ -66,18 +67,18 @@ class Source:
 
 
 def group_patches(
-    patches: PatchMixture, positions: np.ndarray, spacing: float, signal: np.ndarray
+    patches: PatchMixture, positions: np.ndarray, spacing: float, amplitudes: np.ndarray
 ) -> list[Source]:
     """Peel sources off the draws, densest first; return them strongest first.
 
-    ``spacing`` (m) is that of the locations. ``signal`` (m, K) is the whitened data in the
-    temporal modes.
+    ``spacing`` (m) is that of the locations. ``amplitudes`` (n_draws, k * d, K) are each
+    draw's, in the temporal modes.
     """
     members, n_fields = patches.members, patches.fields.shape[1]
     n_draws, n_slots = members.shape
     draw, slot = np.nonzero(members >= 0)
     member = members[draw, slot]
-    amplitudes = (patches.conditional[0] @ signal).reshape(n_draws, n_slots, n_fields, -1)
+    amplitudes = amplitudes.reshape(n_draws, n_slots, n_fields, -1)
     explained = patches.fields[member].swapaxes(1, 2) @ amplitudes[draw, slot]
     timing = (explained.swapaxes(1, 2) @ explained).reshape(len(draw), -1)
     timing /= np.maximum(np.linalg.norm(timing, axis=1, keepdims=True), 1e-300)
@@ -128,7 +129,7 @@ def chains_agree(
     for source in sources:
         counts = source.parts.sum(axis=1).reshape(n_chains, -1)
         present = (counts > 0).mean(axis=1)
-        if np.ptp(present) > 0.5:
+        if present.std(ddof=1) > _PROBABILITY_ERROR * np.sqrt(n_chains):
             return False
         if present.min() < 0.5:
             continue
@@ -141,9 +142,12 @@ def chains_agree(
     return True
 
 
-def net_moment(source: Source, patches: PatchMixture, data: np.ndarray) -> np.ndarray:
-    """Return a source's mean dipole moment given that it exists, shape (3, n_times)."""
-    kernels = patches.conditional[0].reshape(*source.parts.shape, -1, patches.n_modes)
+def net_moment(source: Source, patches: PatchMixture, amplitudes: np.ndarray) -> np.ndarray:
+    """Return a source's mean dipole moment (3, K) given that it exists.
+
+    ``amplitudes`` (n_draws, k * d, K) are each draw's.
+    """
+    amplitudes = amplitudes.reshape(*source.parts.shape, -1, amplitudes.shape[2])
     moments = patches.moments[patches.members[source.parts]]
-    kernel = np.tensordot(moments, kernels[source.parts], ([0, 1], [0, 1]))
-    return kernel @ data[: patches.n_modes] / np.count_nonzero(source.parts.any(axis=1))
+    total = np.tensordot(moments, amplitudes[source.parts], ([0, 1], [0, 1]))
+    return total / np.count_nonzero(source.parts.any(axis=1))

@@ -8,6 +8,9 @@ from scipy.spatial import KDTree
 
 from .components import Component, SourceCovariance
 
+_MISSED_POWER = 2e-3  # of the lead field, left out of the leading modes
+_LEADING_RANGE = (64, 128)
+
 
 @dataclass(frozen=True, eq=False)
 class LeadField:
@@ -34,6 +37,13 @@ class LeadField:
     loose: np.ndarray
     depth: np.ndarray
     vector: bool
+
+    @cached_property
+    def n_leading(self) -> int:
+        """The number of modes that hold nearly all of the fields; the others show only noise."""
+        missed = 1 - np.cumsum(self.spectrum) / self.spectrum.sum()
+        count = np.clip(np.count_nonzero(missed > _MISSED_POWER) + 1, *_LEADING_RANGE)
+        return min(int(count), len(self.spectrum))
 
     @cached_property
     def spacing(self) -> float:
@@ -101,15 +111,15 @@ class SourceComponent:
             self.sensor = independent_covariance(lead.gain, lead.axes, covariance.diagonal())
         self.power = float(self.sensor.sum() if self.sensor.ndim == 1 else self.sensor.trace())
 
-    def cross(self) -> np.ndarray:
-        """Return the covariance of output and sensors, shape (n_outputs, n_modes)."""
+    def cross(self, n_modes: int | None = None) -> np.ndarray:
+        """Return the covariance of the output and the first modes, shape (n_outputs, n_modes)."""
         lead = self._lead
         if self._cross is not None:
-            return self._cross
+            return self._cross[:, :n_modes]
         # Cheap enough to redo, and a prior may have many such components.
         mixing = lead.output_axes @ lead.axes.transpose(0, 2, 1)
         mixing *= self.covariance.diagonal()[:, None, None]
-        return (mixing @ lead.gain).reshape(-1, lead.gain.shape[2])
+        return (mixing @ lead.gain[:, :, :n_modes]).reshape(len(mixing) * mixing.shape[1], -1)
 
     def _project_correlated(self) -> None:
         lead, n_modes = self._lead, self._lead.gain.shape[2]
