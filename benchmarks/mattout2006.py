@@ -1,7 +1,7 @@
 """Repeat the simulation study of Mattout et al. (2006), NeuroImage 30, 753-767.
 
     python benchmarks/mattout2006.py --figures docs/figures
-    python benchmarks/mattout2006.py --parts default
+    python benchmarks/mattout2006.py --parts default --simulations 100
 
 The first prints the tables of docs/mattout2006.md, each beside the paper's values. The second
 prints only the row of the default priors.
@@ -60,8 +60,10 @@ class Phantom:
         self.smoothness = Smoothness(0.008, name="sc")
 
     def workspace(self):
-        """Set the paper's model up: white noise, fixed orientations, no depth weighting."""
-        options = WorkspaceOptions(noise_cov=self.noise_cov, noise_priors=[], loose=0, depth=None)
+        """Set the paper's model up: stationary, white noise, fixed dipoles, no depth weighting."""
+        options = WorkspaceOptions(
+            noise_cov=self.noise_cov, noise_priors=[], loose=0, depth=None, stationary=True
+        )
         return Workspace(self.info, self.fwd, options)
 
     def simulate(self, seed):

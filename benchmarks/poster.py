@@ -47,6 +47,7 @@ def measure(info, fwd, alpha, options):
         noise_cov=simulator.noise_cov,
         noise_priors=[],
         depth=None,
+        stationary=True,
     )
     calibration = mne_reml.calibrate(
         make_model(),

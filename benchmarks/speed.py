@@ -1,11 +1,10 @@
-"""Time every public call beside MNE's nearest equivalent, and print the tables of docs/speed.md.
+"""Time every public call beside MNE's nearest equivalent; see docs/speed.md.
 
     OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/speed.py
     python benchmarks/speed.py --only cores
 
-The first takes about nine CPU-minutes, and counts CPU time. The second counts wall-clock time, so
-it needs two idle cores and runs only when it is named. Both use the template head, and need the
-``test`` extra and Linux or macOS.
+The first counts CPU time. The second counts wall-clock time, so it needs two idle cores and runs
+only when it is named. Both use the template head, and need the ``test`` extra and Linux or macOS.
 """
 
 import argparse

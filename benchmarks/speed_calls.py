@@ -195,6 +195,9 @@ def _compound(case, folder):
         {
             "`make_inverse_model`": case.make_model,
             "`apply_inverse`, no covariance": partial(mne_reml.apply_inverse, *inputs),
+            "`apply_inverse`, 40 Epochs": partial(
+                mne_reml.apply_inverse, case.epochs(40), head.fwd
+            ),
             "Identity and FMRI": partial(case.invert, ["identity", fmri]),
             "`apply_lcurve`": partial(mne_reml.apply_lcurve, *inputs, **noise),
             "`compare_priors`, 7 models": partial(

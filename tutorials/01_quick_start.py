@@ -9,9 +9,10 @@ where the sources are, and of the time course in a label.
 # %%
 # Simulate a recording
 # --------------------
-# With your own data you need an :class:`mne.Evoked`, an :class:`mne.Forward` and, if you have one,
-# an :class:`mne.Covariance`. Here they come from a template head with 64 electrodes, in which two
-# patches of cortex are active.
+# With your own data you need an :class:`mne.Forward` and :class:`mne.Epochs`, which show their own
+# noise: ``apply_inverse(epochs, fwd)``. An :class:`mne.Evoked` with an :class:`mne.Covariance`
+# serves too. Here those come from a template head with 64 electrodes, in which two patches of
+# cortex are active.
 
 # sphinx_gallery_thumbnail_number = 4
 import mne
@@ -40,6 +41,11 @@ evoked, truth, centres = simulator(0)
 
 stc = mne_reml.apply_inverse(evoked, head.fwd, noise_cov=head.noise_cov)
 print(stc.fit)
+
+# %%
+# A log Bayes factor above 5 says that there is a response, and not noise alone.
+
+print(f"Log Bayes factor of a response: {stc.fit.response_log_bf:.0f}")
 viz.plot_fit(stc.fit)
 
 # %%

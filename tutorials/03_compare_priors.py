@@ -48,7 +48,7 @@ viz.plot_surface(stc, outlines=[valid, invalid], **drawing)
 # Compare
 # -------
 # The evidence is the probability of the data under a model. A model pays for each weight that it
-# fits, so a useless prior lowers it slightly. :func:`~mne_reml.every_subset` and
+# fits, so a useless prior gains next to nothing. :func:`~mne_reml.every_subset` and
 # :func:`~mne_reml.leave_one_out` write such dicts of models for you.
 
 models = {

@@ -33,9 +33,9 @@ evoked, truth, centres = simulator(0)
 # %%
 # No amount of data removes the error of the head model. Say how large you think it is, and the
 # calibration allows for it. A sphere and template electrode positions deserve more than the
-# default.
+# default, :meth:`ForwardError.usual <mne_reml.ForwardError.usual>`.
 
-error = mne_reml.ForwardError(shift=0.005, rotation=2.0, amplitude=0.2)
+error = mne_reml.ForwardError(shift=0.008, rotation=3.0, amplitude=0.4)
 stc = mne_reml.apply_inverse(evoked, head.fwd, noise_cov=head.noise_cov, forward_error=error)
 
 for count, chance in enumerate(stc.fit.n_sources):

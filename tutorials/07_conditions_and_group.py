@@ -53,9 +53,11 @@ fig = viz.plot_time_courses(conditions["ignored"].label_time_course(labels), sho
 fig.suptitle("Ignored")
 
 # %%
-# A contrast is an estimate like any other. Its band allows for what the conditions share.
+# A contrast is an estimate like any other. Its band allows for what the conditions share, and a
+# log Bayes factor above 5 says that they differ somewhere.
 
 contrast = conditions.contrast("attended", "ignored")
+print(f"Log Bayes factor of a difference: {contrast.fit.response_log_bf:.0f}")
 fig = viz.plot_time_courses(contrast.label_time_course(labels), show=False)
 fig.suptitle("Attended less ignored")
 

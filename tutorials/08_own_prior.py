@@ -71,6 +71,7 @@ table = mne_reml.compare_priors(evoked, head.fwd, models, noise_cov=head.noise_c
 viz.plot_evidence(table)
 
 # %%
+# Each prior beats the identity alone. Together, the slab that holds both patches takes the weight.
 
 stc = table.estimate("identity + bilateral + slabs")
 viz.plot_weights(stc.fit)
