@@ -147,7 +147,7 @@ def test_a_noise_covariance_that_is_not_one(refuses, small):
     refuses("negative eigenvalues", noise_cov=cov)
 
 
-@pytest.mark.parametrize("tmin, tmax", [(80, 120), (0.1, 0.05), (None, -1), (np.nan, None)])
+@pytest.mark.parametrize("tmin, tmax", [(0.8, 1.2), (0.1, 0.05), (None, -1), (np.nan, None)])
 def test_an_empty_window(refuses, tmin, tmax):
     refuses("is empty: the data run from -0.1 to 0.195. Times are in seconds", tmin=tmin, tmax=tmax)
 

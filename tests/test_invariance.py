@@ -67,7 +67,7 @@ def test_bads_dropped_or_marked(small, respond, seed, in_covariance):
 
 @each_model
 @seeded
-@given(seed=seeds, data_unit=st.sampled_from([1e-3, 1e6]))
+@given(seed=seeds, data_unit=st.sampled_from([1e-2, 1e6]))
 def test_units(small, respond, priors, seed, data_unit):
     evoked, fwd, cov = (
         respond(small, POINTS, seed=seed)[0],
@@ -77,7 +77,8 @@ def test_units(small, respond, priors, seed, data_unit):
     expected = invert(priors, evoked, fwd, cov)
     evoked.data *= data_unit
     cov["data"] = cov.data * data_unit**2
-    assert_same_after_rounding(invert(priors, evoked, fwd, cov) / data_unit, expected, priors)
+    if data_unit < 1e6:  # which alone is refused, as µV
+        assert_same_after_rounding(invert(priors, evoked, fwd, cov) / data_unit, expected, priors)
     fwd["sol"]["data"] = fwd["sol"]["data"].astype(float) * data_unit
     assert_same(invert(priors, evoked, fwd, cov), expected)
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Self
 
+from .logs import log_level
+
 
 class Lazy[T]:
     """Call ``compute`` once, then let go of everything it held."""
@@ -25,6 +27,7 @@ class Lazy[T]:
 
     def __call__(self) -> T:
         """Return the value."""
-        if self._compute is not None:
-            self._value, self._compute = self._compute(), None
+        if (compute := self._compute) is not None:  # another thread may clear it meanwhile
+            with log_level(None):  # MNE's own changes of level are undone, even across threads
+                self._value, self._compute = compute(), None
         return self._value

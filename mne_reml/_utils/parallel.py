@@ -1,6 +1,7 @@
 """Run independent jobs through joblib, with progress and one result for any ``n_jobs``."""
 
 import logging
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -43,6 +44,12 @@ def _run_batch[T](function: Callable[..., T], batch: Sequence[tuple]) -> list[T]
         return [function(*arguments) for arguments in batch]
 
 
+def _is_watched() -> bool:
+    """Tell whether standard error is a terminal or a notebook."""
+    stream = sys.stderr
+    return stream is not None and (stream.isatty() or "ipykernel" in type(stream).__module__)
+
+
 def run_all[T](
     function: Callable[..., T], jobs: Sequence[tuple], n_jobs: int | None, label: str
 ) -> list[T]:
@@ -61,7 +68,8 @@ def run_all[T](
         delayed(_run_batch)(shared, jobs[i::n_batches]) for i in range(n_batches)
     )
     results: list[Any] = [None] * len(jobs)
-    quiet = not logger.isEnabledFor(logging.INFO)
+    # A log file would keep every redrawing of the bar.
+    quiet = not (logger.isEnabledFor(logging.INFO) and _is_watched())
     with tqdm(total=len(jobs), desc=label, disable=quiet, delay=0.5, leave=False) as progress:
         for i, batch in enumerate(batches):
             results[i::n_batches] = batch

@@ -9,6 +9,7 @@ from mne.transforms import apply_trans, invert_transform
 from mne.utils import logger, warn
 
 from .._utils.limits import check_limit
+from .._utils.logs import log_level
 
 HEAD_SHIFT_LIMIT = 0.005  # m; twice what calibration allows for
 
@@ -37,7 +38,8 @@ def usable_info(info: mne.Info, fwd: mne.Forward, noise_cov: mne.Covariance | No
     if any(kinds[name] != "eeg" for name in names):
         _check_compensation(info, fwd, names)
     index = {name: i for i, name in enumerate(info.ch_names)}
-    used = mne.pick_info(info, [index[name] for name in sorted(names)], verbose="error")
+    with log_level("error"):
+        used = mne.pick_info(info, [index[name] for name in sorted(names)])
     if (shift := head_shift(fwd["info"], used)) > HEAD_SHIFT_LIMIT:
         logger.warning(
             f"The head lies {1e3 * shift:.0f} mm from where the forward has it. Compute the "

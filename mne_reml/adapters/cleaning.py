@@ -7,6 +7,7 @@ from typing import Any, Self
 import mne
 import numpy as np
 
+from .._utils.logs import log_level
 from .channels import examples
 
 # An mne.preprocessing.ICA is recognised by its methods, since importing it is slow.
@@ -50,7 +51,7 @@ class CleaningOperator:
         # A silent sample shows the offset that ICA adds; a mixed one tests linearity.
         mixture = np.cos(np.arange(len(scales)) ** 2.0)
         pulses = np.column_stack([np.diag(scales), scales * mixture, np.zeros(len(scales))])
-        with mne.use_log_level("error"):
+        with log_level("error"):
             probe = mne.EvokedArray(pulses.copy(), info)
             cleaned = cleaning.apply(probe) if is_ica else cleaning(probe)
         if not isinstance(cleaned, mne.Evoked) or not set(used) <= set(cleaned.ch_names):

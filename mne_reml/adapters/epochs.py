@@ -8,6 +8,7 @@ import mne
 import numpy as np
 
 from .._utils.limits import check_limit
+from .._utils.logs import log_level
 from ..core.noise.baseline import Baseline
 from ..core.noise.epoch import Epoch
 from ..core.noise.level import NOISE_FLOOR
@@ -23,6 +24,7 @@ from .evoked import (
     time_window,
 )
 from .sensors import Sensors
+from .units import check_amplitudes
 from .window import Band, WindowNoise
 
 _PILOT_TRIALS = 16  # enough to show the noise's spectrum
@@ -30,7 +32,9 @@ _SEGMENT = 2.0  # s; continuous data are fitted in pieces of this length
 _MAX_SAMPLES = 8192  # that stand in for more
 
 
-def trials(epochs: mne.BaseEpochs, sensors: Sensors) -> Iterator[np.ndarray]:
+def trials(
+    epochs: mne.BaseEpochs, sensors: Sensors, allow_complex: bool = False
+) -> Iterator[np.ndarray]:
     """Check epochs now, and yield the model's channels of each good one, (n_channels, n_times)."""
     if not isinstance(epochs, mne.BaseEpochs):
         raise TypeError(f"epochs must be an mne.Epochs, got {type(epochs).__name__}.")
@@ -40,7 +44,7 @@ def trials(epochs: mne.BaseEpochs, sensors: Sensors) -> Iterator[np.ndarray]:
         # An Epochs object is its own iterator, so two loops over it would disturb each other.
         for trial in copy.copy(epochs):
             data = trial[picks]
-            check_finite(data, sensors.info.ch_names)
+            check_finite(data, sensors.info.ch_names, allow_complex)
             yield data
 
     return each()
@@ -50,7 +54,7 @@ def averaged(response: Response) -> mne.Evoked:
     """Return an average as it is, or that of the good trials."""
     if isinstance(response, mne.Evoked):
         return response
-    with mne.use_log_level("error"):
+    with log_level("error"):
         if next(iter(copy.copy(response)), None) is None:
             raise no_trials()
         return copy.copy(response).average()
@@ -101,6 +105,7 @@ def read_trials(
     if not len(pilot):
         raise no_trials()
     check_signal(pilot, window, sensors)
+    check_amplitudes(pilot, sensors.info, sensors.gains)
     white_pilot = sensors.whitener @ pilot
     noise = WindowNoise.estimate(
         white_pilot, inst.times, sfreq, inst.baseline, window, band, needs_baseline
@@ -132,7 +137,8 @@ def _segments(raw: mne.io.BaseRaw, tmin: float | None, tmax: float | None) -> mn
     starts = raw.first_samp + span.start + length * np.arange(count)
     events = np.column_stack([starts, np.zeros(count, int), np.ones(count, int)])
     last = (length - 1) / sfreq
-    return mne.Epochs(raw, events, tmin=0, tmax=last, baseline=None, proj=False, verbose="error")
+    with log_level("error"):
+        return mne.Epochs(raw, events, tmin=0, tmax=last, baseline=None, proj=False)
 
 
 class _Scatter:

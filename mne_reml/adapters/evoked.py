@@ -15,6 +15,7 @@ from ..core.noise.spatial import SpatialNoise
 from ..core.noise.temporal import MIN_BASELINE
 from .channels import HEAD_SHIFT_LIMIT, examples, head_shift, removed_directions
 from .sensors import Sensors
+from .units import check_amplitudes, check_seconds
 from .window import Band, WindowNoise
 
 type Response = mne.Evoked | mne.BaseEpochs
@@ -79,10 +80,13 @@ def channel_picks(info: mne.Info, sensors: Sensors) -> list[int]:
     return picks
 
 
-def check_finite(data: np.ndarray, names: Sequence[str]) -> None:
-    """Refuse data (..., n_channels, n_times) that are complex or not finite."""
-    if np.iscomplexobj(data):
-        raise ValueError("The data are complex; only real time courses can be inverted.")
+def check_finite(data: np.ndarray, names: Sequence[str], allow_complex: bool = False) -> None:
+    """Refuse data (..., n_channels, n_times) that are not finite, or complex unless allowed."""
+    if np.iscomplexobj(data) and not allow_complex:
+        raise ValueError(
+            "The data are complex; only real time courses can be fitted, or give band power. Make "
+            "a kernel from the real data: its apply methods take complex ones."
+        )
     if not np.isfinite(data).all():
         faulty = ~np.isfinite(data).all(axis=-1).reshape(-1, data.shape[-2]).all(axis=0)
         raise ValueError(
@@ -125,6 +129,7 @@ def check_rank(baseline: np.ndarray, sensors: Sensors) -> None:
 
 def time_window(times: np.ndarray, sfreq: float, tmin: float | None, tmax: float | None) -> slice:
     """Return the samples from tmin to tmax (s), each rounded to the nearest as MNE does."""
+    check_seconds(times, tmin=tmin, tmax=tmax)
     start, end = -np.inf if tmin is None else tmin, np.inf if tmax is None else tmax
     first, last = np.round((np.array([start, end], float) - times[0]) * sfreq)
     first, stop = max(first, 0), min(last + 1, len(times))
@@ -175,6 +180,8 @@ def read_evokeds(
     data = np.array([evoked.data[channel_picks(evoked.info, sensors)] for evoked in evokeds])
     check_finite(data, sensors.info.ch_names)
     check_signal(data, window, sensors)
+    for own in data:
+        check_amplitudes(own, sensors.info, sensors.gains)
     white, sfreq = sensors.whitener @ data, first.info["sfreq"]
     corrected = first.baseline
     if corrected is None and (offsets := _offsets(white, first.times < -0.5 / sfreq)) is not None:

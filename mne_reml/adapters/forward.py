@@ -1,6 +1,6 @@
 """Read a forward model's gain, orientations and anatomy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import mne
@@ -9,11 +9,13 @@ from mne.io.constants import FIFF
 from scipy import sparse
 
 from .._utils.limits import check_limit
+from .._utils.logs import log_level
 from ..core.focal import geometry
 from ..core.reml.leadfield import LeadField, independent_covariance, latent_axes
 from .cleaning import CleaningOperator
 from .sensors import Rank, Sensors
 from .space import Space
+from .units import check_positions, typical_gains
 
 type Loose = float | str | dict[str, float]
 _KINDS = {"surf": "surface", "vol": "volume", "discrete": "discrete"}
@@ -90,15 +92,17 @@ def read_forward(
     cleaning: CleaningOperator | None = None,
 ) -> tuple[Sensors, LeadField, Anatomy]:
     """Whiten the channels of ``info`` and the gain, in the modes of the identity prior."""
+    check_positions(fwd, info.ch_names)
     gain, normals, is_free = _cartesian_gain(fwd, info.ch_names)
+    gains = typical_gains(gain, info)
     looseness = _looseness(fwd, loose)
-    vector = _is_vector(pick_ori, fwd["src"].kind, looseness)
+    vector = _is_vector(pick_ori, fwd["src"], looseness)
     depths = _depth_prior(fwd, gain, info, depth)
     axes = latent_axes(normals, looseness, depths)
     if cleaning is not None:
         gain = _cartesian_gain(fwd, cleaning.inputs)[0] @ cleaning.matrix.T
     gram = independent_covariance(gain, axes, np.ones(len(gain)))
-    sensors = Sensors.build(info, noise_cov, rank, gram)
+    sensors = replace(Sensors.build(info, noise_cov, rank, gram), gains=gains)
     if cleaning is not None:
         sensors = sensors.rotated(cleaning.kept_modes(sensors.whitener))
     spectrum, modes = np.linalg.eigh(sensors.whitener @ gram @ sensors.whitener.T)
@@ -133,7 +137,8 @@ def _cartesian_gain(fwd: mne.Forward, names: list[str]) -> tuple[np.ndarray, np.
     if not mne.forward.is_fixed_orient(fwd, orig=True):
         # Depth weights and simulations need all directions. MNE remembers them, but
         # forgets any edit that was made to the fixed gain.
-        free = columns(mne.convert_forward_solution(fwd, surf_ori=False, verbose="error"))
+        with log_level("error"):
+            free = columns(mne.convert_forward_solution(fwd, surf_ori=False))
         rebuilt = directions[:, None] @ free
         if (np.abs(rebuilt - gain).max(axis=0) <= 1e-4 * np.abs(gain).max(axis=0)).all():
             return free, directions, True
@@ -163,6 +168,12 @@ def _looseness(fwd: mne.Forward, loose: Loose) -> np.ndarray:
             raise ValueError(f'loose must be "auto", a number in [0, 1] or a dict, got {loose!r}.')
         if fixed and value:
             raise ValueError("This forward has fixed orientations: pass loose=0, or a free one.")
+        if kind == "discrete" and (fixed or value != 1) and _is_grid(part):
+            raise ValueError(
+                "This source space is a volume grid, and its normals are placeholders: loose must "
+                'be 1. Pass "auto" and a free forward, or for a mixed source space a dict such as '
+                "dict(surface=0.2, discrete=1). Oriented dipoles need pos=dict(rr=..., nn=...)."
+            )
         if kind == "volume" and fixed:
             raise ValueError("Sources in a volume have no normal: pass a free forward.")
         if kind == "volume" and value != 1:
@@ -174,7 +185,20 @@ def _looseness(fwd: mne.Forward, loose: Loose) -> np.ndarray:
     return np.concatenate(values)
 
 
-def _is_vector(pick_ori: str, kind: str, looseness: np.ndarray) -> bool:
+def _is_grid(part: dict) -> bool:
+    """Tell whether MNE laid out a "discrete" space as a grid, as it does without an MRI.
+
+    The grid fills a box, so some of its points go unused, and all have the same normal.
+    """
+    normals = part["nn"][part["vertno"]]
+    if part["type"] != "discrete" or part["nuse"] == part["np"] or np.ptp(normals, axis=0).any():
+        return False
+    steps = np.diff(part["rr"][:3], axis=0)
+    return len(steps) == 2 and np.allclose(steps[0], steps[1], rtol=0, atol=1e-6)
+
+
+def _is_vector(pick_ori: str, src: mne.SourceSpaces, looseness: np.ndarray) -> bool:
+    kind = "volume" if src.kind == "discrete" and any(map(_is_grid, src)) else src.kind
     if pick_ori not in ("auto", "normal", "vector"):
         raise ValueError(
             f'pick_ori must be "auto", "normal" or "vector", got {pick_ori!r}. For magnitudes, '
@@ -207,9 +231,10 @@ def _depth_prior(
     compact = mne.Forward(fwd, sol={"data": diagonal.reshape(-1, 3).T.copy()})
     compact["source_ori"] = FIFF.FIFFV_MNE_FREE_ORI
     three = mne.create_info(3, 1.0, "eeg")
-    depths[seen] = mne.forward.compute_depth_prior(
-        compact, three, exp=depth, limit=10.0, limit_depth_chs=True, verbose="error"
-    )[::3]
+    with log_level("error"):
+        depths[seen] = mne.forward.compute_depth_prior(
+            compact, three, exp=depth, limit=10.0, limit_depth_chs=True
+        )[::3]
     return depths
 
 

@@ -1,12 +1,13 @@
 """Project and whiten the sensors."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import mne
 import numpy as np
 from mne.utils import logger, warn
 
+from .._utils.logs import log_level
 from .channels import examples, removed_directions
 
 type Rank = None | str | dict[str, int]
@@ -33,6 +34,8 @@ class Sensors:
     silent : dict of ndarray, shape (k, n_channels)
         For MEG and EEG, if the covariance lacks dimensions that no projector accounts for:
         rows that measure the mean power in those, relative to a typical dimension.
+    gains : dict of float
+        By sensor type, the typical field of a dipole of 1 A·m.
     """
 
     info: mne.Info
@@ -42,6 +45,7 @@ class Sensors:
     scales: np.ndarray
     n_independent: float
     silent: dict[str, np.ndarray]
+    gains: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def build(
@@ -55,7 +59,10 @@ class Sensors:
             raise ValueError(f'rank must be None, "info", "full" or a dict, got {rank!r}.')
         if isinstance(rank, dict) and not set(rank) <= {"meg", "mag", "grad", "eeg"}:
             raise ValueError(f'The keys of rank are "meg", "mag", "grad" and "eeg", got {rank}.')
-        cov = mne.make_ad_hoc_cov(info, verbose="error") if noise_cov is None else noise_cov
+        if isinstance(rank, dict) and not all(n >= 1 and n == int(n) for n in rank.values()):
+            raise ValueError(f"Each rank must be a positive whole number, got {rank}.")
+        with log_level("error"):
+            cov = mne.make_ad_hoc_cov(info) if noise_cov is None else noise_cov
         matrix = covariance_matrix(cov, info.ch_names, "noise_cov")
         kinds, scales = np.array(info.get_channel_types()), np.zeros(len(matrix))
         for kind in set(kinds):
@@ -73,6 +80,8 @@ class Sensors:
             block, n_projected = block @ projector[group], round(np.sum(removed[group] ** 2))
             if len(rest) > n_projected and not isinstance(rank, dict):
                 silent[name] = rest @ projector[group] / np.sqrt(len(rest) - n_projected)
+            if name == "meg" and isinstance(rank, dict):
+                rank = _joined_meg(rank, matrix, scales, len(block), info)
             kept = _kept_rank(rank, name, len(block), info)
             if cov.data.ndim == 1 and kept < len(block):
                 # A diagonal does not know the data's subspace; SSS keeps about the one
@@ -113,17 +122,30 @@ def _whiten(matrix: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndar
     return rows[kept], rows[~kept]
 
 
+def _joined_meg(
+    rank: dict[str, int], matrix: np.ndarray, scales: np.ndarray, joint: int, info: mne.Info
+) -> dict[str, int]:
+    """Add the rank of all MEG that follows from those of its types; it has ``joint`` at most."""
+    kinds = np.array(info.get_channel_types())
+    masks = {kind: kinds == kind for kind in ("mag", "grad") if kind in kinds}
+    if "meg" in rank or not masks.keys() & rank.keys():
+        return rank
+    own = {kind: len(_whiten(matrix[np.ix_(at, at)], scales[at])[0]) for kind, at in masks.items()}
+    # SSS rebuilds both types from the same components. The covariance shows it without a record.
+    if has_sss(info) or joint <= max(own.values()):
+        return rank | {"meg": max(rank[kind] for kind in own if kind in rank)}
+    return rank | {"meg": sum(rank.get(kind, n) for kind, n in own.items())}
+
+
 def _kept_rank(rank: Rank, name: str, estimated: int, info: mne.Info) -> int:
     """Cap the rank that the spectrum shows by the user's, or by the SSS record's."""
-    if isinstance(rank, dict):
-        keys = [name] if name in rank or name == "eeg" else ["mag", "grad"]
-        if asked := sum(rank.get(key, 0) for key in keys):
-            if not 0 < asked <= estimated:
-                raise ValueError(
-                    f"rank asks for {asked} {name.upper()} dimensions, but the projected "
-                    f"covariance has {estimated}. Pass rank=None to estimate it."
-                )
-            return int(asked)
+    if isinstance(rank, dict) and name in rank:
+        if rank[name] > estimated:
+            raise ValueError(
+                f"rank asks for {rank[name]} {name.upper()} dimensions, but the projected "
+                f"covariance has {estimated}. Pass rank=None to estimate it."
+            )
+        return int(rank[name])
     n_channels = len(mne.pick_types(info, **{name: True}, ref_meg=False, exclude=[]))
     if estimated < n_channels / 8:
         warn(
@@ -131,8 +153,8 @@ def _kept_rank(rank: Rank, name: str, estimated: int, info: mne.Info) -> int:
             "It may come from too few samples, or hold a channel that should be marked bad."
         )
     if name == "meg" and rank != "full" and has_sss(info):
-        holder = mne.make_ad_hoc_cov(info, verbose="error")
-        recorded = mne.compute_rank(holder, "info", info=info, proj=False, verbose="error")
+        with log_level("error"):
+            recorded = mne.compute_rank(mne.make_ad_hoc_cov(info), "info", info=info, proj=False)
         return min(estimated, int(sum(n for key, n in recorded.items() if key != "eeg")))
     return estimated
 

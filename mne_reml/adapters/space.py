@@ -30,6 +30,9 @@ _PLAIN_CLASSES = {
     "mixed": (mne.MixedSourceEstimate, mne.MixedVectorSourceEstimate),
 }
 
+_SAME_POINT = 1e-3  # m; less than the spacing of any grid
+_ROUNDING = 1e-6  # m; of positions that were saved in single precision
+
 
 @dataclass(frozen=True, eq=False)
 class Space:
@@ -119,11 +122,8 @@ class Space:
     def in_label(self, label: AnyLabel) -> np.ndarray:
         """Return the sorted indices of the locations in a label; there may be none."""
         self._check_subject(label.subject, f"Label {label.name!r}")
-        halves = [label.lh, label.rh] if label.hemi == "both" else [label]
-        if not self.n_surfaces:
-            return np.unique(np.concatenate([self._in_volume_label(half) for half in halves]))
-        by_hemi = {half.hemi: half.vertices for half in halves}
-        return self.find([by_hemi.get(hemi, np.zeros(0, int)) for hemi in ("lh", "rh")])
+        halves = [label.lh, label.rh] if isinstance(label, mne.BiHemiLabel) else [label]
+        return np.unique(np.concatenate([self._in_half(half) for half in halves]))
 
     def as_map(self, where: AnyLabel | ArrayLike | mne.SourceEstimate) -> np.ndarray:
         """Turn a label, mask, map or source estimate into values (n_locations,) up to one."""
@@ -151,18 +151,41 @@ class Space:
             raise ValueError(f"{what} lies outside the source space: it holds none of its sources.")
         return values / values.max()
 
-    def _in_volume_label(self, label: mne.Label) -> np.ndarray:
-        """Read a label's vertices as grid indices, unless its positions show that they are not."""
-        inside = self.find([label.vertices] * len(self.vertices))
-        if self.positions is not None and label.pos.any():
-            at = np.searchsorted(label.vertices, np.concatenate(self.vertices)[inside])
-            inside = inside[np.linalg.norm(label.pos[at] - self.positions[inside], axis=1) < 1e-3]
-            if not len(inside):
-                raise ValueError(
-                    f"Label {label.name!r} is not made of this volume's grid points: it may be a "
-                    "surface label. Pass a mask over the locations instead."
-                )
-        return inside
+    def _in_half(self, label: mne.Label) -> np.ndarray:
+        """Return the locations in a label of one hemisphere, be it of the cortex or of a volume.
+
+        Both kinds are an ``mne.Label``, and their vertex numbers overlap, so positions decide.
+        """
+        none = np.zeros(0, int)
+        if not self.n_surfaces and (self.positions is None or not label.pos.any()):
+            return self.find([label.vertices] * len(self.vertices))
+        by_hemi = [label.vertices if label.hemi == hemi else none for hemi in ("lh", "rh")]
+        cortical = self.find(by_hemi) if self.n_surfaces else none
+        may_be_cortical = len(cortical) == len(label.vertices) and not label.pos.any()
+        parts = range(self.n_surfaces, len(self.vertices))
+        inside = np.concatenate([none, *(self._in_volume(label, part) for part in parts)])
+        if (len(inside) and not may_be_cortical) or _is_on_grid(label):
+            return inside
+        if not self.n_surfaces:
+            raise ValueError(
+                f"Label {label.name!r} is not made of this volume's grid points: it may be a "
+                "surface label. Pass a mask over the locations instead."
+            )
+        return cortical
+
+    def _in_volume(self, label: mne.Label, part: int) -> np.ndarray:
+        """Return the locations of one volume or discrete space that are a label's own points."""
+        own = self.vertices[part]
+        _, at, in_label = np.intersect1d(own, label.vertices, return_indices=True)
+        inside, is_whole = self.starts[part] + at, len(own) == len(at) == len(label.vertices)
+        if self.positions is None or not label.pos.any() or not len(at):
+            return inside if is_whole or _is_on_grid(label) else inside[:0]
+        ours, theirs = self.positions[inside], label.pos[in_label]
+        # A label from fwd["src"] is in the head frame, where the points keep their distances.
+        spans = [np.linalg.norm(points - points.mean(axis=0), axis=1) for points in (ours, theirs)]
+        if (is_whole or len(at) > 1) and np.allclose(spans[0], spans[1], rtol=0, atol=_ROUNDING):
+            return inside
+        return inside[np.linalg.norm(ours - theirs, axis=1) < _SAME_POINT]
 
     def _check_subject(self, subject: str | None, what: str) -> None:
         if subject and self.subject and subject != self.subject:
@@ -170,3 +193,11 @@ class Space:
                 f"{what} is of subject {subject!r}, but the sources are of {self.subject!r}. "
                 "Morph it first."
             )
+
+
+def _is_on_grid(label: mne.Label) -> bool:
+    """Tell whether a label's successive vertex numbers are all one step apart, as on no cortex."""
+    steps = np.diff(label.pos, axis=0)[np.diff(label.vertices) == 1]
+    if len(steps) < 2 or not steps.any():
+        return False
+    return bool(np.ptp(steps, axis=0).max() < _ROUNDING)

@@ -8,6 +8,7 @@ import numpy as np
 from ..core.noise.epoch import Epoch, noise_level
 from ..core.noise.observation import Layout
 from ..core.noise.temporal import MIN_BASELINE, Spectrum, TemporalCovariance, TemporalNoise
+from .baseline import subtracted_samples
 
 type Band = tuple[float | None, float | None]  # in Hz
 ALL_FREQUENCIES: Band = (None, None)
@@ -157,6 +158,7 @@ def _corrected_samples(
     end = times[-1] if baseline[1] is None else baseline[1]
     first = int(np.ceil((start - times[0]) * sfreq - 1e-3))
     last = max(first, int(np.floor((end - times[0]) * sfreq + 1e-3)))
+    first, last = subtracted_samples(data, first, last)
     indices = np.arange(min(first, 0), max(last + 1, n_times))
     mask = (first <= indices) & (indices <= last)
     # One sample is not a mean to model: the data would be zero there.

@@ -9,6 +9,7 @@ import numpy as np
 from mne.utils import logger
 
 from .._utils.lazy import Lazy
+from .._utils.logs import log_level
 from .._utils.parallel import one_thread
 from ..adapters.cleaning import Cleaning
 from ..adapters.evoked import Recording, Response
@@ -78,7 +79,7 @@ class ModelSet:
         if isinstance(names, str) or not names or not set(names) <= set(self.models):
             raise ValueError(f"names must list some of {list(self.models)}, got {names!r}.")
         models = {name: self.models[name] for name in names}
-        with mne.use_log_level(verbose), one_thread():
+        with log_level(verbose), one_thread():
             recording = self._workspace.read(evoked, tmin, tmax)
             scorer = Scorer(self._workspace, recording, self._seed)
             priors = [model.priors for model in models.values()]
@@ -174,7 +175,7 @@ def build_model_set(
 ) -> ModelSet:
     """Do what :func:`make_model_set` does, with the options gathered."""
     resolved = resolve_models(models)
-    with mne.use_log_level(verbose), one_thread():
+    with log_level(verbose), one_thread():
         return ModelSet(Workspace(info, fwd, options), resolved, options)
 
 
@@ -182,7 +183,7 @@ def _estimate(
     model: InverseModel, recording: Recording, weights: dict[str, float] | None, verbose: Verbose
 ) -> Estimate:
     """Make an estimate, without fitting again the weights that the comparison found."""
-    with mne.use_log_level(verbose), one_thread():
+    with log_level(verbose), one_thread():
         return model._fit_jointly(recording, weights).estimate(np.ones(1))
 
 

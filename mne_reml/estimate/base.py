@@ -10,6 +10,7 @@ from scipy import sparse
 
 from .._io import storage
 from .._io.targets import PathLike, atomic
+from .._utils.logs import log_level
 from .._utils.summaries import Summarized, counted, time_span
 from ..adapters.evoked import time_window
 from ..adapters.space import PlainEstimate, Space
@@ -224,10 +225,12 @@ class UncertainEstimate(CarriesUncertainty, Summarized):
             ftype = next((kind for kind in ("stc", "w") if name.endswith(f".{kind}")), "h5")
         if ftype != "h5":
             warn(f"A .{ftype} file holds the mean only. Save as .h5 to keep the uncertainty.")
-            plain.save(fname, ftype, overwrite=overwrite, verbose=verbose)
+            with log_level(verbose):
+                plain.save(fname, ftype, overwrite=overwrite)
             return
-        with atomic(h5_name(name), overwrite) as scratch, mne.use_log_level(verbose):
-            plain.save(scratch, "h5", verbose="error")
+        with atomic(h5_name(name), overwrite) as scratch, log_level(verbose):
+            with log_level("error"):
+                plain.save(scratch, "h5")
             stored = Stored(self._state(), self._fit, data_checksum(self.data))
             storage.write(scratch, "source estimate", pack_estimate(stored))
 

@@ -7,6 +7,7 @@ import mne
 import numpy as np
 
 from .._utils.lazy import Lazy
+from .._utils.logs import log_level
 from .._utils.parallel import one_thread
 from .._utils.summaries import html_table
 
@@ -141,7 +142,9 @@ class Fit:
         comment = "residual" if residual else "predicted"
         # The model may have been made at another sampling rate.
         info = mne.Info(sensors.info, sfreq=sensors.sfreq)
-        evoked = mne.EvokedArray(data, info, sensors.tmin, comment, verbose="error")
+        with log_level("error"):
+            evoked = mne.EvokedArray(data, info, sensors.tmin, comment)
+        evoked.shift_time(sensors.tmin, relative=False)  # it was rounded to whole samples
         evoked.nave, used = sensors.nave, set(info.ch_names)  # a contrast's is not a whole number
         return evoked.reorder_channels([name for name in sensors.order if name in used])
 

@@ -4,6 +4,7 @@ import mne
 import numpy as np
 
 from .._utils.limits import check_limit
+from .._utils.logs import log_level
 from .._utils.parallel import one_thread
 from ..adapters.channels import usable_info
 from ..adapters.cleaning import Cleaning
@@ -152,7 +153,7 @@ def _build_model(
     info: mne.Info, fwd: mne.Forward, priors: Priors, options: Options, verbose: Verbose
 ) -> InverseModel:
     resolved = resolve_priors(priors)
-    with mne.use_log_level(verbose), one_thread():
+    with log_level(verbose), one_thread():
         return InverseModel(Workspace(info, fwd, options), resolved, options)
 
 

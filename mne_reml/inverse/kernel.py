@@ -15,6 +15,7 @@ from ..adapters.epochs import trials
 from ..adapters.evoked import channel_picks, check_evoked, check_finite, time_window
 from ..adapters.sensors import Sensors
 from ..adapters.space import AnyLabel, PlainEstimate, Space
+from ..adapters.units import check_amplitudes
 from ..estimate.fit import Fit
 from .joint import JointFit
 from .power import Power, band_covariances
@@ -27,7 +28,8 @@ class Kernel(Summarized):
     """The posterior mean under a fitted prior, from :meth:`InverseModel.make_kernel`.
 
     Its outputs are plain MNE estimates in A·m, without intervals: signed, and on the same
-    components as the model's estimates.
+    components as the model's estimates. Complex data, as from ``apply_hilbert``, give complex
+    currents.
 
     Attributes
     ----------
@@ -105,7 +107,8 @@ class Kernel(Summarized):
         check_evoked(evoked)
         self._check_size(len(evoked.times))
         data = evoked.data[channel_picks(evoked.info, self._sensors)]
-        check_finite(data, self.ch_names)
+        check_finite(data, self.ch_names, allow_complex=True)
+        check_amplitudes(data, self._sensors.info, self._sensors.gains)
         return self._estimate(data, evoked.times[0], evoked.info["sfreq"])
 
     def apply_epochs(self, epochs: mne.BaseEpochs) -> Iterator[PlainEstimate]:
@@ -121,7 +124,7 @@ class Kernel(Summarized):
         generator of source estimates
             One for each good epoch, computed when it is asked for.
         """
-        each = trials(epochs, self._sensors)
+        each = self._in_si_units(trials(epochs, self._sensors, allow_complex=True))
         self._check_size(len(epochs.times))
         tmin, sfreq = epochs.times[0], epochs.info["sfreq"]
         return (self._estimate(trial, tmin, sfreq) for trial in each)
@@ -160,12 +163,14 @@ class Kernel(Summarized):
         span = time_window(raw.times, sfreq, tmin, tmax)
         self._check_size(min(buffer_size, span.stop - span.start))
 
-        def stretch(start: int) -> PlainEstimate:
+        def stretch(start: int) -> np.ndarray:
             data = raw.get_data(picks, start, min(start + buffer_size, span.stop))
-            check_finite(data, self.ch_names)
-            return self._estimate(data, start / sfreq, sfreq)
+            check_finite(data, self.ch_names, allow_complex=True)
+            return data
 
-        return (stretch(start) for start in range(span.start, span.stop, buffer_size))
+        starts = range(span.start, span.stop, buffer_size)
+        each = zip(starts, self._in_si_units(map(stretch, starts)), strict=True)
+        return (self._estimate(data, start / sfreq, sfreq) for start, data in each)
 
     def power(
         self,
@@ -195,7 +200,7 @@ class Kernel(Summarized):
         Power
             With ``evoked``, ``induced`` and ``total``, in (A·m)².
         """
-        each, sfreq = trials(epochs, self._sensors), epochs.info["sfreq"]
+        each, sfreq = self._in_si_units(trials(epochs, self._sensors)), epochs.info["sfreq"]
         window = time_window(epochs.times, sfreq, tmin, tmax)
         times, modes = epochs.times[window], (self._to_modes @ trial[:, window] for trial in each)
         evoked, induced, frequencies, count = band_covariances(
@@ -208,6 +213,13 @@ class Kernel(Summarized):
             return self._space.plain_estimate(power, times.mean(), len(times) / sfreq)
 
         return Power(at_sources(evoked), at_sources(induced), frequencies, times, count)
+
+    def _in_si_units(self, pieces: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+        """Pass on pieces (n_channels, n_times) of one recording; the first shows its units."""
+        for i, data in enumerate(pieces):
+            if not i:
+                check_amplitudes(data, self._sensors.info, self._sensors.gains)
+            yield data
 
     def _estimate(self, data: np.ndarray, tmin: float, sfreq: float) -> PlainEstimate:
         n_outputs, (n_modes, n_channels) = len(self._to_currents), self._to_modes.shape

@@ -7,6 +7,7 @@ import numpy as np
 from mne.utils import logger
 from numpy.typing import ArrayLike
 
+from .._utils.logs import log_level
 from .._utils.parallel import one_thread
 from ..adapters.cleaning import Cleaning
 from ..adapters.evoked import Recording, check_evoked
@@ -72,7 +73,7 @@ def apply_lcurve(
     grid = np.array(BETAS if betas is None else betas, float)
     if grid.ndim != 1 or not grid.size or not (np.isfinite(grid) & (grid > 0)).all():
         raise ValueError(f"betas must be a list of positive, finite numbers, got {betas!r}.")
-    with mne.use_log_level(verbose), one_thread():
+    with log_level(verbose), one_thread():
         options = WorkspaceOptions(
             noise_cov=noise_cov,
             noise_priors=(),

@@ -8,6 +8,7 @@ import numpy as np
 from mne.utils import logger
 
 from .._utils.lazy import Lazy
+from .._utils.logs import log_level
 from .._utils.parallel import one_thread
 from .._utils.summaries import Summarized, counted
 from ..adapters.evoked import Recording, Response
@@ -97,7 +98,7 @@ class InverseModel(Summarized):
         source estimate
             The same as from :func:`apply_inverse`.
         """
-        with mne.use_log_level(verbose), one_thread():
+        with log_level(verbose), one_thread():
             recording = self._workspace.read(evoked, tmin, tmax, weights is not None)
             return self._fit_jointly(recording, weights).estimate(np.ones(1))
 
@@ -129,7 +130,7 @@ class InverseModel(Summarized):
             A mapping from names to estimates, with a ``contrast`` method.
         """
         named = name_conditions(evokeds)
-        with mne.use_log_level(verbose), one_thread():
+        with log_level(verbose), one_thread():
             recording = self._workspace.read_together(
                 [*named.values()], tmin, tmax, stationary=weights is not None
             )
@@ -170,7 +171,7 @@ class InverseModel(Summarized):
             For Epochs, Raw, and evoked and induced power.
         """
         workspace, band = self._workspace, (fmin, fmax)
-        with mne.use_log_level(verbose), one_thread():
+        with log_level(verbose), one_thread():
             if isinstance(inst, mne.BaseEpochs | mne.io.BaseRaw):
                 recording = workspace.read_trials(inst, tmin, tmax, band)
             else:

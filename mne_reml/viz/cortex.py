@@ -10,6 +10,7 @@ import mne
 import numpy as np
 from scipy.spatial import KDTree
 
+from .._utils.logs import log_level
 from ..estimate.regions import Region
 from .style import percent
 
@@ -90,7 +91,8 @@ def surface_folder(subject: str | None, subjects_dir: str | Path | None) -> Path
 
 def read_hemisphere(folder: Path, name: str, stc: Any) -> Hemisphere:
     """Read an inflated surface, and share it out among an estimate's sources."""
-    points, triangles = mne.read_surface(folder / f"{name}.inflated", verbose="error")
+    with log_level("error"):
+        points, triangles = mne.read_surface(folder / f"{name}.inflated")
     sources = stc.vertices[HEMISPHERES.index(name)]
     if sources.max(initial=0) >= len(points):
         raise ValueError(
