@@ -1,5 +1,8 @@
 """Values that depend on records which are easy to misread: labels, times, baselines and ranks."""
 
+import gc
+import types
+
 import mne
 import numpy as np
 import pytest
@@ -99,3 +102,71 @@ def test_the_ranks_of_magnetometers_and_gradiometers(both):
     ]:
         options = dict(noise_cov=cov, rank=rank, depth=None, noise_priors=[])
         assert mne_reml.make_inverse_model(used, both.fwd, "identity", **options).rank == expected
+
+
+def arrays_in(value, seen):
+    """Yield every array that can be reached from an object."""
+    if id(value) in seen or isinstance(value, type | str | types.ModuleType | mne.Forward):
+        return
+    seen[id(value)] = value
+    if isinstance(value, np.ndarray):
+        yield value
+    elif not isinstance(value, types.FunctionType):
+        for part in gc.get_referents(value):
+            yield from arrays_in(part, seen)
+
+
+def test_no_writable_array_is_shared_with_the_inside(small, respond):
+    given = []
+
+    class Nosy(mne_reml.priors.Identity):
+        def covariance(self, context):
+            given.extend([context.positions, context.graph.data, context.field_power()])
+            return super().covariance(context)
+
+    model, evoked = model_of(small, ["focal", Nosy()], pick_ori="vector"), respond(small)[0]
+    conditions = model.apply_conditions({"a": evoked, "b": respond(small, seed=1)[0]})
+    kernel, label = model.make_kernel(evoked), small.label((-45, -20, 45), 30)
+    epochs = mne.EpochsArray([evoked.data, -evoked.data], evoked.info)
+    stc, other, power = conditions["a"], conditions["a"], kernel.power(epochs)
+    courses, copy = stc.label_time_course(label), stc.copy()
+    given += [*model.vertices, *kernel.vertices, kernel.matrix, power.times, power.frequencies]
+    given += [stc.variance, stc.covariance_blocks(), *stc.credible_ellipsoids()]
+    given += [courses.data, courses.times, courses.variance, *courses.credible_interval()]
+    given += [other.fit.n_sources, copy.fit.n_sources, conditions.fit.n_sources]
+    given += [stc.fit.sensors.data, stc.fit.predicted().data, stc.fit.residual().data]
+    given += [stc.fit.residual().info["chs"][0]["loc"]]
+    estimates = [other, copy, stc.to_mne(), stc.standard_deviation(), stc.probability_map()]
+    estimates += [*stc.credible_interval(), stc.time_average(), stc.in_label(label), stc.mean()]
+    for each in [*estimates, kernel.apply(evoked), power.evoked]:
+        given += [each.data, *each.vertices]
+    inside = list(arrays_in([model, conditions, kernel, stc, evoked, epochs], {}))
+    assert len(inside) > 100
+    for i, array in enumerate(given):
+        assert not (array.flags.writeable and any(np.shares_memory(array, x) for x in inside)), i
+
+
+def test_pictures_give_each_quantity_its_unit(small, model, respond):
+    from mne_reml.viz.maps import make_map
+
+    evoked = respond(small)[0]
+    kernel = model.make_kernel(evoked)
+    power = kernel.power(mne.EpochsArray([evoked.data, 2 * evoked.data], evoked.info))
+    for stc, kind, unit, factor in [
+        (power.evoked, "mean", "(nA·m)²", 1e18),
+        (power.total * 1e6, "power", "(nA·m)²", 1e18),
+        (power.induced / power.total, "mean", "arbitrary units", 1),
+        (abs(kernel.apply(evoked)).mean(), "mean", "nA·m", 1e9),
+    ]:
+        shown = make_map(stc, kind, "surface", time=None, level=0.95, vmax=None, all_times=True)
+        assert shown.unit == unit
+        np.testing.assert_allclose(shown.stc.data, factor * stc.data)
+
+
+def test_the_printed_fit_explains_every_component(small, respond):
+    evoked = respond(small)[0]
+    noise = np.random.default_rng(0).normal(0, 1e-6, (8, *evoked.data.shape))
+    epochs = mne.EpochsArray(evoked.data + noise, evoked.info, tmin=evoked.tmin)
+    fit = model_of(small).apply(epochs).fit
+    assert "trial noise" in fit.weights
+    assert not any(line.endswith("%") for line in repr(fit).splitlines()[1:])

@@ -39,7 +39,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def some_names(names: Sequence[str]) -> str:
+def some_names(names: Sequence[object]) -> str:
     """Quote the first few names."""
     return ", ".join(map(repr, names[:_MAX_NAMES])) + (", ..." if len(names) > _MAX_NAMES else "")
 

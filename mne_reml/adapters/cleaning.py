@@ -9,6 +9,7 @@ import numpy as np
 
 from .._utils.logs import log_level
 from .channels import examples
+from .sensors import covariance_matrix
 
 # An mne.preprocessing.ICA is recognised by its methods, since importing it is slow.
 type Cleaning = Callable[[mne.Evoked], mne.Evoked] | Any | None
@@ -36,28 +37,45 @@ class CleaningOperator:
     common_mode: np.ndarray
 
     @classmethod
-    def measure(cls, cleaning: Any, info: mne.Info, used: list[str], modelled: list[str]) -> Self:
-        """Clean a pulse on each channel of ``info``; the forward has the ``modelled`` ones."""
+    def measure(
+        cls,
+        cleaning: Any,
+        info: mne.Info,
+        used: list[str],
+        modelled: list[str],
+        noise_cov: mne.Covariance | None = None,
+    ) -> Self | None:
+        """Clean a pulse on each channel; the forward has the ``modelled`` ones.
+
+        Returns None if the ``used`` channels of ``info`` pass unchanged.
+        """
         is_ica = hasattr(cleaning, "unmixing_matrix_")
         if not is_ica and not callable(cleaning):
             raise TypeError(
                 "cleaning must be a fitted ICA, or a function that cleans an Evoked and returns "
                 f"it; got {cleaning!r:.80}."
             )
-        kinds = np.array(info.get_channel_types())
+        # An ICA mixed all its channels, also those that were dropped or marked bad since.
+        types = {
+            name: kind
+            for each in ([cleaning.info, info] if is_ica else [info])
+            for name, kind in zip(each.ch_names, each.get_channel_types(), strict=True)
+        }
+        names, kinds = list(types), np.array(list(types.values()))
         scales = np.select(
             [kinds == "grad", np.isin(kinds, ["mag", "ref_meg"])], [1e-11, 1e-12], 1e-5
         )
         # A silent sample shows the offset that ICA adds; a mixed one tests linearity.
         mixture = np.cos(np.arange(len(scales)) ** 2.0)
         pulses = np.column_stack([np.diag(scales), scales * mixture, np.zeros(len(scales))])
+        rows = [names.index(name) for name in used]
         with log_level("error"):
-            probe = mne.EvokedArray(pulses.copy(), info)
-            cleaned = cleaning.apply(probe) if is_ica else cleaning(probe)
-        if not isinstance(cleaned, mne.Evoked) or not set(used) <= set(cleaned.ch_names):
-            raise TypeError("The cleaning function must return the Evoked, with all its channels.")
-        own = scales[[info.ch_names.index(name) for name in used], None]
-        response = cleaned.data[[cleaned.ch_names.index(name) for name in used]] / own
+            if is_ica:
+                cleaned = _through_ica(cleaning, pulses, noise_cov)[rows]
+            else:
+                cleaned = _through_function(cleaning, pulses, info, used)
+        own = scales[rows, None]
+        response = cleaned / own
         response = response[:, :-1] - response[:, -1:]
         if response.shape[1] != len(scales) + 1 or not np.allclose(
             response[:, :-1] @ mixture, response[:, -1], atol=1e-6
@@ -66,8 +84,10 @@ class CleaningOperator:
                 "The cleaning must be one linear map of the channels, the same at every sample. "
                 "Leave filters and baseline correction out of it."
             )
+        if np.allclose(response[:, :-1], np.eye(len(names))[rows], atol=1e-6):
+            return None
         read = np.flatnonzero(np.abs(response[:, :-1]).max(axis=0) > 1e-9)
-        inputs = [info.ch_names[i] for i in read]
+        inputs = [names[i] for i in read]
         if unknown := sorted(set(inputs) - set(modelled)):
             raise ValueError(
                 f"The cleaning mixes in {examples(unknown)}, which the forward lacks. Compute "
@@ -90,3 +110,40 @@ class CleaningOperator:
         if np.linalg.norm(reference) > 100 * floor:
             basis = basis @ np.linalg.svd(reference[:, None])[0][:, 1:]
         return basis
+
+
+def _through_function(
+    cleaning: Callable[[mne.Evoked], Any], pulses: np.ndarray, info: mne.Info, used: list[str]
+) -> np.ndarray:
+    """Clean samples (n_channels, n) of ``info``'s channels, and return the ``used`` ones."""
+    cleaned = cleaning(mne.EvokedArray(pulses.copy(), info))
+    if not isinstance(cleaned, mne.Evoked) or not set(used) <= set(cleaned.ch_names):
+        raise TypeError("The cleaning function must return the Evoked, with all its channels.")
+    return cleaned.data[[cleaned.ch_names.index(name) for name in used]]
+
+
+def _through_ica(ica: Any, pulses: np.ndarray, noise_cov: mne.Covariance | None) -> np.ndarray:
+    """Clean samples (n_channels, n) whose first channels are the ICA's."""
+    own = pulses[: len(ica.info.ch_names)]
+    exclude = [*ica.exclude] or _absent_components(ica, noise_cov)
+    return np.vstack([ica.apply(_probe(ica, own), exclude=exclude).data, pulses[len(own) :]])
+
+
+def _absent_components(ica: Any, noise_cov: mne.Covariance | None) -> list[int]:
+    """Return the components that a covariance lacks, for an ICA with no record of them."""
+    names = ica.info.ch_names
+    if noise_cov is None or not set(names) <= set(noise_cov.ch_names):
+        return []
+    matrix = covariance_matrix(noise_cov, names, "noise_cov")
+    scales = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), matrix.diagonal().max()))
+    sources = ica.get_sources(_probe(ica, np.c_[np.diag(scales), 0 * scales])).data
+    unmixing = (sources[:, :-1] - sources[:, -1:]) / scales
+    variances = np.sum(unmixing @ matrix * unmixing, axis=1)
+    # Each had a variance of one. The tolerance outlasts a save in single precision.
+    return np.flatnonzero(variances < 1e-4 * np.quantile(variances, 0.9)).tolist()
+
+
+def _probe(ica: Any, samples: np.ndarray) -> mne.Evoked:
+    probe = mne.EvokedArray(samples.copy(), ica.info)
+    probe.info["bads"] = []
+    return probe

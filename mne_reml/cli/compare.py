@@ -7,13 +7,13 @@ from typing import Any
 import mne_reml
 
 from .console import say
-from .inputs import read_data, read_priors
+from .inputs import input_files, read_data, read_priors
 from .outputs import check_outputs
 
 
 def run_compare(args: argparse.Namespace) -> str:
     """Find which priors the data support, by their evidence."""
-    check_outputs([args.output], args.overwrite, [args.evoked, args.forward, args.cov, args.ica])
+    check_outputs([args.output], args.overwrite, input_files(args))
     models = mne_reml.every_subset(read_priors(args.prior)) if args.prior else {}
     for name, *priors in args.model or []:
         if not priors:
@@ -31,10 +31,15 @@ def run_compare(args: argparse.Namespace) -> str:
     return f"{table!r}\nWrote {args.output}"
 
 
+def _as_text(cell: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
 def _write_table(table: Any, name: str, overwrite: bool) -> None:
     from .._io.targets import atomic
 
-    records = table._records()
+    records = [record | {"model": _as_text(record["model"])} for record in table._records()]
     with (
         atomic(name, overwrite) as scratch,
         scratch.open("w", newline="", encoding="utf-8") as file,

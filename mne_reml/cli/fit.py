@@ -8,7 +8,7 @@ import mne
 import mne_reml
 
 from .console import draw_off_screen, evidence_line, say
-from .inputs import read_data, read_priors
+from .inputs import input_files, read_data, read_priors
 from .outputs import check_outputs
 
 
@@ -20,7 +20,7 @@ def run_fit(args: argparse.Namespace) -> str:
     output = h5_name(args.output)
     if args.report is not None and not args.report.lower().endswith((".html", ".htm")):
         raise ValueError(f"--report must end in .html, got {args.report!r}.")
-    check_outputs([output, args.report], args.overwrite, [args.calibration])
+    check_outputs([output, args.report], args.overwrite, input_files(args))
     priors = read_priors(args.prior) if args.prior else None
     evoked, fwd, options = read_data(args)
     subjects_dir = args.subjects_dir or mne.get_config("SUBJECTS_DIR")

@@ -10,12 +10,21 @@ import mne
 from .console import one_line, say
 
 
+def input_files(args: argparse.Namespace) -> list[str]:
+    """Return the name of every file that ``fit`` or ``compare`` will read."""
+    priors = [*(args.prior or ()), *(x for _, *own in vars(args).get("model") or () for x in own)]
+    files = [args.evoked, args.forward, args.cov, args.ica, vars(args).get("calibration")]
+    return [name for name in files if name] + [x for x in priors if x.endswith(".label")]
+
+
 def read_data(args: argparse.Namespace) -> tuple[mne.Evoked, mne.Forward, dict[str, Any]]:
     """Return the response, the forward model, and the options that both commands share."""
     say("Reading ...")
     evoked = _choose(_read(mne.read_evokeds, args.evoked, "evoked response"), args.condition)
     if args.channels:
-        evoked.pick(args.channels)
+        # Compensated MEG is right only with its reference channels.
+        needs_references = args.channels != "eeg" and "ref_meg" in evoked
+        evoked.pick([args.channels, *(["ref_meg"] if needs_references else [])])
     if args.baseline:
         evoked.apply_baseline(tuple(args.baseline), verbose="warning")
     fwd = _read(mne.read_forward_solution, args.forward, "forward model")

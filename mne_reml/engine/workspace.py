@@ -76,7 +76,7 @@ class Workspace:
         used = usable_info(info, fwd, noise_cov)
         operator, modelled = None, fwd["sol"]["row_names"]
         if cleaning is not None:
-            operator = CleaningOperator.measure(cleaning, info, used.ch_names, modelled)
+            operator = CleaningOperator.measure(cleaning, info, used.ch_names, modelled, noise_cov)
         self.sensors, self.lead, self.anatomy = read_forward(
             fwd,
             used,
@@ -88,7 +88,7 @@ class Workspace:
             cleaning=operator,
         )
         lacking = set(self.sensors.silent) - ({"meg"} if has_sss(used) else set())
-        if lacking and cleaning is None:
+        if lacking and operator is None:
             logger.warning(
                 "The noise covariance lacks dimensions that no projector accounts for. After ICA, "
                 "pass cleaning=ica, and mark interpolated channels as bad: otherwise what they "

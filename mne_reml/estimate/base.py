@@ -9,7 +9,7 @@ from mne.utils import warn
 from scipy import sparse
 
 from .._io import storage
-from .._io.targets import PathLike, atomic
+from .._io.targets import PathLike, atomic, names_folder
 from .._utils.logs import log_level
 from .._utils.summaries import Summarized, counted, time_span
 from ..adapters.evoked import time_window
@@ -248,5 +248,5 @@ class UncertainEstimate(CarriesUncertainty, Summarized):
 
 
 def h5_name(fname: PathLike) -> str:
-    """Complete a file name as MNE does."""
-    return str(fname) if str(fname).endswith(".h5") else f"{fname}-stc.h5"
+    """Complete a file name as MNE does. A folder's stays as it is, to be refused."""
+    return str(fname) if str(fname).endswith(".h5") or names_folder(fname) else f"{fname}-stc.h5"

@@ -1,7 +1,9 @@
 """Keep an estimate's uncertainty in step with MNE's methods, or drop it."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import replace
+from functools import wraps
 from numbers import Real
 from typing import Any, Self
 
@@ -28,6 +30,26 @@ def data_checksum(values: np.ndarray) -> int:
 
 def _is_estimate(value: Any) -> bool:
     return hasattr(value, "vertices") and hasattr(value, "tstep")
+
+
+def accept_as_operand(plain_class: Any) -> None:
+    """Let ``plain += ours`` and its like work for one of MNE's classes, on the mean.
+
+    MNE insists on one exact type, and Python asks only the left side of an in-place operator, so
+    this must wrap that side's methods. Any other operand reaches them unchanged.
+    """
+
+    def accepting(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        @wraps(method)
+        def operate(self: Any, other: Any) -> Any:
+            if isinstance(other, CarriesUncertainty) and type(self) is other.plain_class:
+                other = other._plain(other.data)
+            return method(self, other)
+
+        return operate
+
+    for name in ("__iadd__", "__isub__", "__imul__", "__itruediv__"):
+        setattr(plain_class, name, accepting(getattr(plain_class, name)))
 
 
 class CarriesUncertainty:

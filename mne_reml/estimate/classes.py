@@ -1,15 +1,18 @@
 """MNE's estimate classes, each with uncertainty."""
 
 import copy
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import mne
 import numpy as np
 from scipy import sparse, special
 
+from .._io.targets import PathLike
+from .._utils.logs import log_level
 from ..adapters.space import Space
 from ..core.posterior.widths import z_of
 from .base import UncertainEstimate
+from .carrying import accept_as_operand
 from .fit import Fit
 from .uncertainty import Uncertainty
 
@@ -73,13 +76,38 @@ class _Vector(UncertainEstimate):
         return np.sqrt(special.chdtri(3, 1 - level) * np.maximum(variances, 0)), axes
 
 
-class SourceEstimate(_InLabel, mne.SourceEstimate):
+class _OnCortex(_InLabel):
+    def to_original_src(
+        self,
+        src_orig: mne.SourceSpaces,
+        subject_orig: str | None = None,
+        subjects_dir: PathLike | None = None,
+        verbose: bool | str | int | None = None,
+    ) -> Self:
+        """Undo ``mne.morph_source_spaces``, uncertainty included; the arguments are MNE's."""
+        # MNE only reorders the rows, and their numbers show how.
+        numbers = np.arange(len(self.data), dtype=float)[:, None]
+        marked = mne.SourceEstimate(numbers, self.vertices, 0, 1, self.subject)
+        with log_level(verbose):
+            moved = marked.to_original_src(src_orig, subject_orig, subjects_dir)
+        order, cls = moved.data[:, 0].astype(int), cast(Any, type(self))
+        result = cls(self.data[order], moved.vertices, self.tmin, self.tstep, moved.subject)
+        result._fit = self._fit
+        if (state := self._state()) is None:
+            return result
+        rows = sparse.eye_array(len(order), format="csr")[order]
+        normals = np.vstack([s["nn"][v] for s, v in zip(src_orig, moved.vertices, strict=True)])
+        space = Space(copy.deepcopy(moved.vertices), 2, moved.subject, normals=normals)
+        return result._attach((state[0].mapped(rows, self._n_components), space))
+
+
+class SourceEstimate(_OnCortex, mne.SourceEstimate):
     """The signed current along the cortical normal, with uncertainty."""
 
     plain_class = mne.SourceEstimate
 
 
-class VectorSourceEstimate(_InLabel, _Vector, mne.VectorSourceEstimate):
+class VectorSourceEstimate(_OnCortex, _Vector, mne.VectorSourceEstimate):
     """Three current components on the cortex, with uncertainty."""
 
     plain_class = mne.VectorSourceEstimate
@@ -145,6 +173,8 @@ CLASSES: dict[tuple[str, bool], type[Estimate]] = {
     ("volume", True): VolVectorSourceEstimate,
     ("mixed", True): MixedVectorSourceEstimate,
 }
+for _class in CLASSES.values():
+    accept_as_operand(_class.plain_class)
 
 
 def make_estimate(

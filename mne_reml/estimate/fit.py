@@ -1,6 +1,6 @@
 """What a fit found, beside the currents."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import mne
@@ -10,8 +10,9 @@ from .._utils.lazy import Lazy
 from .._utils.logs import log_level
 from .._utils.parallel import one_thread
 from .._utils.summaries import html_table
+from .meanings import meaning
 
-_COLUMNS = ("Component", "Weight", "Share")
+_COLUMNS = ("Component", "Weight", "Share", "Stands for")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,9 @@ class SensorFit:
     nave: float
     data: np.ndarray
     predicted: np.ndarray
+
+    def __post_init__(self) -> None:
+        self.data.flags.writeable = self.predicted.flags.writeable = False  # copies share them
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,8 +92,14 @@ class Fit:
     sensors: SensorFit | None = None  # not saved
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Share rather than copy."""
-        return self
+        """Copy what a user can write to, and share the rest."""
+        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        own: dict[str, Any] = {
+            name: part.copy()
+            for name, part in parts.items()
+            if isinstance(part, dict | list | np.ndarray)
+        }
+        return replace(self, **own)
 
     @property
     def response_log_bf(self) -> float:
@@ -159,14 +169,20 @@ class Fit:
             + ("" if baseline is None else f", baseline power {baseline:.2g}")
         )
 
-    def _rows(self) -> list[tuple[str, str, str]]:
-        return [(n, f"{weight:.3g}", f"{self.shares[n]:.1%}") for n, weight in self.weights.items()]
+    def _rows(self) -> list[tuple[str, str, str, str]]:
+        return [
+            (name, f"{weight:.3g}", f"{self.shares[name]:.1%}", meaning(name))
+            for name, weight in self.weights.items()
+        ]
 
     def __repr__(self) -> str:
         """List the weights, and their shares of the sensor variance."""
         table = [_COLUMNS, *self._rows()]
         width = max(len(row[0]) for row in table)
-        rows = [f"  {name:<{width}}  {weight:>9}  {share:>6}" for name, weight, share in table]
+        rows = [
+            f"  {name:<{width}}  {weight:>9}  {share:>6}  {words}".rstrip()
+            for name, weight, share, words in table
+        ]
         return "\n".join([f"<{self._title()}>", *rows])
 
     def _repr_html_(self) -> str:

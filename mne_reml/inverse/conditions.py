@@ -1,6 +1,7 @@
 """Several conditions under one shared prior, and the contrasts between them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import mne
@@ -14,32 +15,33 @@ from ..estimate.classes import Estimate
 from ..estimate.fit import Fit
 from .joint import JointFit
 
-type Evokeds = Mapping[str, Response] | Sequence[Response]
+type Name = str | int
+type Evokeds = Mapping[Any, Response] | Sequence[Response]
 
 
-class Conditions(Summarized, Mapping[str, Estimate]):
+class Conditions(Summarized, Mapping[Name, Estimate]):
     """The estimates of several conditions by name, from :meth:`InverseModel.apply_conditions`.
 
     Each look-up makes a new estimate, so cropping or scaling one changes no other. All share
     one calibration and, with a focal prior, one set of sources and regions.
     """
 
-    def __init__(self, names: list[str], joint: JointFit) -> None:
+    def __init__(self, names: list[Name], joint: JointFit) -> None:
         self._names, self._joint = names, joint
 
     @property
     def fit(self) -> Fit:
         """The report on all conditions together."""
-        return self._joint.fit
+        return deepcopy(self._joint.fit)
 
-    def contrast(self, first: str | Mapping[str, float], second: str | None = None) -> Estimate:
+    def contrast(self, first: Name | Mapping[Any, float], second: Name | None = None) -> Estimate:
         """Estimate a difference, or any weighted sum, of the conditions.
 
         Parameters
         ----------
-        first : str or dict of float
+        first : str, int or dict of float
             A condition, or a weight for each condition that takes part.
-        second : str, optional
+        second : str or int, optional
             The condition to subtract from ``first``.
 
         Returns
@@ -53,7 +55,7 @@ class Conditions(Summarized, Mapping[str, Estimate]):
         >>> conditions.contrast("left", "right")  # doctest: +SKIP
         >>> conditions.contrast({"deviant": 1, "low": -0.5, "high": -0.5})  # doctest: +SKIP
         """
-        if isinstance(first, str) and isinstance(second, str) and first != second:
+        if isinstance(first, Hashable) and second is not None and first != second:
             first = {first: 1.0, second: -1.0}
         elif not isinstance(first, Mapping) or second is not None:
             raise ValueError(
@@ -68,13 +70,13 @@ class Conditions(Summarized, Mapping[str, Estimate]):
         with one_thread():
             return self._joint.estimate(weights)
 
-    def __getitem__(self, name: str) -> Estimate:
+    def __getitem__(self, name: Name) -> Estimate:
         return self.contrast({name: 1.0})
 
     def __contains__(self, name: object) -> bool:
         return name in self._names
 
-    def __iter__(self) -> Iterator[str]:
+    def __iter__(self) -> Iterator[Name]:
         return iter(self._names)
 
     def __len__(self) -> int:
@@ -88,7 +90,7 @@ class Conditions(Summarized, Mapping[str, Estimate]):
         }
 
 
-def name_conditions(evokeds: Evokeds) -> dict[str, Response]:
+def name_conditions(evokeds: Evokeds) -> dict[Name, Response]:
     """Return responses by name, once they are known to be fit for one prior."""
     if not isinstance(evokeds, Mapping | list | tuple) or not evokeds:
         raise TypeError(f"Pass a dict or a list of mne.Evoked or mne.Epochs, got {evokeds!r:.80}.")
@@ -96,7 +98,9 @@ def name_conditions(evokeds: Evokeds) -> dict[str, Response]:
     for evoked in listed:
         check_response(evoked)
     check_limit("samples", sum(len(evoked.times) for evoked in listed))
-    names = list(evokeds) if isinstance(evokeds, Mapping) else [_name(e) for e in listed]
+    names: list[Name] = (
+        list(evokeds) if isinstance(evokeds, Mapping) else [_name(e) for e in listed]
+    )
     if len(set(names)) < len(names):
         raise ValueError(
             f"The comments {some_names(names)} do not tell the conditions apart. Pass a dict "

@@ -31,6 +31,8 @@ def report_fit(
         n_sources[0] += 1 - focus.probability
         trust = dict(zip(hint_names, focus.trust.tolist(), strict=True))
     components = inference.noise | signal
+    if "trial noise" not in components:
+        components = {"trial noise" if n == "trials" else n: w for n, w in components.items()}
     noise_power, signal_power = (
         sum(w.power for w in x.values()) for x in (inference.noise, signal)
     )

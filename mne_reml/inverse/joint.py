@@ -1,5 +1,6 @@
 """One prior fitted to one or more responses, and the estimates that follow from it."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -67,7 +68,9 @@ class JointFit:
             sensors.colorer @ predicted,
         )
         explained = explained_variance(data, predicted)
-        fit = replace(self.fit, explained_variance=explained, nave=nave, sensors=at_sensors)
+        fit = replace(
+            deepcopy(self.fit), explained_variance=explained, nave=nave, sensors=at_sensors
+        )
         if len(weights) == 1:
             return fit
         return replace(fit, response=Lazy(partial(self.inference.response_log_bf, weights)))

@@ -212,7 +212,7 @@ class Kernel(Summarized):
             power = np.maximum(power, 0).reshape(len(self._space), -1).sum(axis=1, keepdims=True)
             return self._space.plain_estimate(power, times.mean(), len(times) / sfreq)
 
-        return Power(at_sources(evoked), at_sources(induced), frequencies, times, count)
+        return Power(at_sources(evoked), at_sources(induced), frequencies, times.copy(), count)
 
     def _in_si_units(self, pieces: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
         """Pass on pieces (n_channels, n_times) of one recording; the first shows its units."""

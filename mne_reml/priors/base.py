@@ -40,12 +40,12 @@ class Context:
     def positions(self) -> np.ndarray:
         """The locations in the MRI frame, in metres, shape (n_locations, 3)."""
         assert self.space.positions is not None
-        return self.space.positions
+        return self.space.positions.copy()
 
     @property
     def graph(self) -> sparse.csr_array:
         """Edge lengths (m) between neighbours, shape (n_locations, n_locations)."""
-        return self.anatomy.graph
+        return self.anatomy.graph.copy()
 
     def field_power(self, sensor_map: np.ndarray | None = None) -> np.ndarray:
         """Return each location's whitened field power, over its allowed orientations.

@@ -36,7 +36,7 @@ def plot_brain(
     ----------
     stc : source estimate
         On a surface or mixed source space.
-    kind : {"mean", "sd", "probability", "masked", "regions"}
+    kind : {"mean", "sd", "probability", "masked", "regions", "power"}
         As in :func:`plot_surface`.
     subjects_dir, time, level, outlines, vmax
         As in :func:`plot_surface`. The viewer can move through all times.

@@ -10,11 +10,13 @@ from matplotlib.colors import ListedColormap
 
 from .style import NANO, percent
 
-type Kind = Literal["mean", "sd", "probability", "masked", "regions"]
+type Kind = Literal["mean", "sd", "probability", "masked", "regions", "power"]
 
 _N_COLORS = 256
 _FAINT = 0.1  # of the colour limit; a dense map is transparent below it, to show the anatomy
 _UNLIKELY = 0.05
+# A plain estimate carries no unit, but a brain's currents peak far inside this range, in A·m.
+_CURRENTS = (1e-13, 1e-3)
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Map:
     Attributes
     ----------
     stc : source estimate
-        Plain and scalar, in nA·m or as probabilities.
+        Plain and scalar, in ``unit``.
     title, unit : str
         What the values are.
     time : float or None
@@ -79,7 +81,7 @@ def make_map(
     """Compute one kind of map on the cortical or the volume part of an estimate."""
     _check_estimate(stc, kind, part)
     if vmax is not None and not 0 < vmax < np.inf:
-        raise ValueError(f"vmax must be positive, in nA·m or as a probability; got {vmax!r}.")
+        raise ValueError(f"vmax must be positive, in the unit of the colour bar; got {vmax!r}.")
     index = _time_index(stc, part, time)
     if kind in ("probability", "regions"):
         chances = _part(_probabilities(stc, kind, level), part)
@@ -90,19 +92,21 @@ def make_map(
         colors = _colormap("RdPu", _UNLIKELY if kind == "probability" else 0.0)
         return Map(chances, title, "Probability", None, False, vmax or 1.0, colors)
 
-    time = float(stc.times[index])
+    time, (name, unit, factor) = float(stc.times[index]), _quantity(stc, kind)
+    is_positive = kind == "sd" or (unit != "nA·m" and (stc.data >= 0).all())
     if not all_times:
         stc, index = stc.copy().crop(time, time), 0
     is_vector = stc.data.ndim == 3
-    currents = _part(_scalar_like(stc, NANO * _currents(stc, kind, level)), part)
-    signed = kind != "sd" and not is_vector
+    currents = _part(_scalar_like(stc, factor * _currents(stc, kind, level)), part)
+    signed = not is_positive and not is_vector
     # A masked mean keeps the mean's scale, since it may be empty.
     scaled = (
         _part(_scalar_like(stc, NANO * _norm(stc.data)), part) if kind == "masked" else currents
     )
     limit = vmax or _rounded_up(np.abs(scaled.data[:, index]).max() or np.abs(scaled.data).max())
     title = {
-        "mean": "Posterior mean" if hasattr(stc, "has_uncertainty") else "Current",
+        "mean": name,
+        "power": name,
         "sd": "Posterior SD",
         "masked": f"Mean where the {percent(level)} interval excludes zero",
     }[kind]
@@ -112,7 +116,7 @@ def make_map(
         title += " (nowhere)"
     hidden = 0.0 if kind == "masked" else _FAINT
     colors = _colormap("viridis_r" if kind == "sd" else "YlOrRd", hidden, signed)
-    return Map(currents, title, "nA·m", time, signed, limit, colors)
+    return Map(currents, title, unit, time, signed, limit, colors)
 
 
 def parts_of(stc: Any) -> tuple[str, ...]:
@@ -134,8 +138,23 @@ def _check_estimate(stc: Any, kind: str, part: str) -> None:
         raise ValueError(
             f"kind must be one of {', '.join(get_args(Kind.__value__))}; got {kind!r}."
         )
-    if kind != "mean" and not hasattr(stc, "has_uncertainty"):
+    if kind not in ("mean", "power") and not hasattr(stc, "has_uncertainty"):
         raise TypeError(f'kind="{kind}" needs an estimate from mne_reml; a plain one has a mean.')
+
+
+def _quantity(stc: Any, kind: str) -> tuple[str, str, float]:
+    """Return what an estimate holds, the unit to show that in, and the factor from SI units."""
+    power = "Power", "(nA·m)²", NANO**2
+    if kind == "power":
+        return power
+    if hasattr(stc, "has_uncertainty"):
+        return "Posterior mean", "nA·m", NANO
+    peak = np.abs(stc.data).max()
+    if stc.data.shape[1:] == (1,) and (stc.data >= 0).all() and 0 < peak < _CURRENTS[0]:
+        return power
+    if peak > _CURRENTS[1]:  # a probability, a ratio of powers or a statistic
+        return "Value", "arbitrary units", 1.0
+    return "Current", "nA·m", NANO
 
 
 def _time_index(stc: Any, part: str, time: float | None) -> int:
@@ -152,8 +171,8 @@ def _time_index(stc: Any, part: str, time: float | None) -> int:
 
 
 def _currents(stc: Any, kind: str, level: float) -> np.ndarray:
-    """Return values in A·m, shape (n_locations, n_times)."""
-    if kind == "mean":
+    """Return values in SI units, shape (n_locations, n_times)."""
+    if kind in ("mean", "power"):
         return _norm(stc.data)
     if kind == "sd":
         return _norm(stc.standard_deviation().data)

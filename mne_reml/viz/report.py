@@ -125,7 +125,7 @@ def _maps(
             }
             outlines = likely if kind == "probability" else None
             yield plot_surface(stc, kind, outlines=outlines, **options), name, caption
-        if "volume" in parts_of(stc) and src is not None and src.kind != "discrete":
+        if "volume" in parts_of(stc) and any(part["type"] == "vol" for part in src or ()):
             yield plot_volume(stc, src, kind, **options), f"{name} in the volume", caption
 
 

@@ -56,10 +56,12 @@ def plot_surface(
     ----------
     stc : source estimate
         On a surface or mixed source space. A plain MNE estimate in A·m serves for ``"mean"``.
-    kind : {"mean", "sd", "probability", "masked", "regions"}
+    kind : {"mean", "sd", "probability", "masked", "regions", "power"}
         The posterior mean or SD in nA·m; the probability that a focal source covers each
         location; the mean where its credible interval excludes zero; or the credible regions,
         coloured by the probability that their source exists. The last two are calibrated.
+        ``"power"`` shows values in (A·m)² as (nA·m)²; ``"mean"`` recognises a plain estimate
+        of power by its size.
         Vectors are shown by their norm, and masked unless one of their three intervals, at a
         third of the error rate, excludes zero. With a focal prior the masked mean is often
         empty: a source can be certain though no single location is.
@@ -74,7 +76,7 @@ def plot_surface(
         Areas to outline, such as ``stc.credible_regions()``. A dict maps a name in the legend
         to one area or several.
     vmax : float, optional
-        The top of the colour scale, in nA·m or as a probability. By default, the map's peak.
+        The top of the colour scale, in the unit of the colour bar. By default, the map's peak.
         The mean and the SD are transparent below a tenth of it.
     hemi : {"both", "lh", "rh"}
         The hemispheres to draw.

@@ -1,5 +1,6 @@
 """Volumes in MNE's slice viewer."""
 
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ def plot_volume(
         On a volume or mixed source space.
     src : mne.SourceSpaces
         The estimate's, such as ``fwd["src"]``.
-    kind : {"mean", "sd", "probability", "masked", "regions"}
+    kind : {"mean", "sd", "probability", "masked", "regions", "power"}
         As in :func:`plot_surface`.
     subjects_dir, time, level, vmax, show
         As in :func:`plot_surface`.
@@ -58,7 +59,9 @@ def plot_volume(
         "clim": {"kind": "value", "pos_lims" if shown.signed else "lims": limits},
         "initial_time": shown.time,
     }
-    fig = shown.stc.plot(grids, subjects_dir=subjects_dir, show=False, **(defaults | options))
+    fig = _on_grids(shown.stc, src).plot(
+        grids, subjects_dir=subjects_dir, show=False, **(defaults | options)
+    )
     heading = fig.suptitle(shown.heading)
     fig.axes[1].set_ylabel(shown.unit)
     fig.set_size_inches(8, 5.6)
@@ -66,6 +69,16 @@ def plot_volume(
         _hide_time_course(fig)
         heading.set_y(0.97)
     return finish(fig, show)
+
+
+def _on_grids(stc: mne.VolSourceEstimate, src: mne.SourceSpaces) -> mne.VolSourceEstimate:
+    """Leave out discrete sources, which have no voxels."""
+    is_grid = [part["type"] == "vol" for part in src if part["type"] != "surf"]
+    if all(is_grid) or len(is_grid) != len(stc.vertices):
+        return stc
+    rows = np.repeat(is_grid, [len(numbers) for numbers in stc.vertices])
+    vertices = list(compress(stc.vertices, is_grid))
+    return mne.VolSourceEstimate(stc.data[rows], vertices, stc.tmin, stc.tstep, stc.subject)
 
 
 def _hide_time_course(fig: Figure) -> None:
