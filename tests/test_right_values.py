@@ -86,6 +86,22 @@ def test_a_baseline_that_was_cropped_away_is_not_found_elsewhere(small, respond)
             )
 
 
+@pytest.mark.filterwarnings("ignore:.*aliasing")
+@pytest.mark.parametrize("lowpass", [None, 20])
+def test_decimation_adds_no_samples_to_the_covariance(small, respond, lowpass):
+    evoked, cov = respond(small, n_times=200)[0], small.noise_cov.copy()
+    cov["nfree"] = 2000
+    if lowpass:
+        evoked.filter(None, lowpass)
+    counts = [
+        mne_reml.make_inverse_model(
+            each.info, small.fwd, "identity", noise_cov=cov
+        )._workspace.sensors.n_independent
+        for each in (evoked, evoked.copy().decimate(3), evoked.copy().resample(100))
+    ]
+    assert len(set(counts)) == 1 and counts[0] <= cov["nfree"] * (lowpass or 100) / 200
+
+
 def test_the_ranks_of_magnetometers_and_gradiometers(both):
     info = mne.pick_info(both.info, mne.pick_types(both.info, meg=True))
     full = mne.pick_channels_cov(both.noise_cov, info.ch_names)

@@ -12,6 +12,8 @@ from .channels import examples, removed_directions
 
 type Rank = None | str | dict[str, int]
 
+_USUAL_RATE = 500.0  # Hz; within a factor of two of most recordings'
+
 
 @dataclass(frozen=True, eq=False)
 class Sensors:
@@ -93,9 +95,8 @@ class Sensors:
         if len(blocks) > 1:  # MEG and EEG noise are correlated too
             joint = whitener @ matrix @ whitener.T
             whitener = _whiten(joint, np.ones(len(whitener)))[0] @ whitener
-        # Noise has about half as many independent samples as its bandwidth allows.
         estimated = cov.data.ndim == 2 and cov["nfree"] > len(whitener)
-        n_independent = cov["nfree"] * info["lowpass"] / info["sfreq"] if estimated else np.inf
+        n_independent = cov["nfree"] * _independent_share(info) if estimated else np.inf
         if estimated and cov["nfree"] < 2 * len(whitener) and cov.get("method") == "empirical":
             logger.warning(
                 f"The noise covariance rests on {cov['nfree']} samples for {len(whitener)} "
@@ -106,6 +107,16 @@ class Sensors:
     def rotated(self, modes: np.ndarray) -> Sensors:
         """Express the whitened space in orthonormal modes, shape (n_modes, k)."""
         return replace(self, whitener=modes.T @ self.whitener, colorer=self.colorer @ modes)
+
+
+def _independent_share(info: mne.Info) -> float:
+    """Return the share of a covariance's samples that are independent.
+
+    Noise has about half as many as its bandwidth allows. A covariance does not record its sampling
+    rate, and the response's does not tell it: that is often decimated afterwards.
+    """
+    is_filtered = info["lowpass"] < info["sfreq"] / 2
+    return min(info["lowpass"] / _USUAL_RATE, 0.5) if is_filtered else 0.5
 
 
 def _whiten(matrix: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
