@@ -12,10 +12,12 @@ from mne.io.constants import FIFF
 from mne.transforms import apply_trans
 from numpy.typing import NDArray
 
+from .._utils.logs import log_level
+
 if TYPE_CHECKING:
     from nibabel.spatialimages import SpatialImage
 
-# An alias is evaluated lazily, so mne.verbose can read the signature without nibabel.
+# An alias is evaluated lazily, so the signature can be read without nibabel.
 type Image = str | Path | SpatialImage
 
 logger = logging.getLogger("mne")
@@ -27,7 +29,6 @@ _MAX_SURFACE_REACH = 0.02
 _MAX_DISCRETE_CELL = 0.01
 
 
-@mne.verbose
 def fmri_clusters(
     image: Image,
     fwd: mne.Forward,
@@ -89,32 +90,35 @@ def fmri_clusters(
         raise TypeError(f"fwd must be an mne.Forward, got {type(fwd).__name__}.")
     if space not in ("mni", "subject"):
         raise ValueError(f"space must be 'mni' or 'subject', got {space!r}.")
-    values, affine = _read_volume(image)
-    labels, sizes = _label_clusters(values, threshold, tail, min_size)
+    with log_level(verbose):
+        values, affine = _read_volume(image)
+        labels, sizes = _label_clusters(values, threshold, tail, min_size)
 
-    voxel_size = 1e-3 * np.linalg.norm(affine[:3, :3], axis=0).min()
-    points, owners = _sample_tissue(fwd, voxel_size)
-    points_mm = 1e3 * apply_trans(_mri_to_world(fwd["src"], space, subject, subjects_dir), points)
-    voxels = apply_trans(np.linalg.inv(affine), points_mm)
-    found = ndimage.map_coordinates(labels, voxels.T, order=0, mode="grid-constant")
-
-    touched = np.unique(found[found > 0])
-    if len(touched) == 0:
-        cluster_mm = apply_trans(affine, np.argwhere(labels))
-        raise ValueError(
-            f"The map misses the source space: none of its {len(sizes)} cluster(s) touches a "
-            f"source location. The clusters span {_extent(cluster_mm)} and the sources "
-            f"{_extent(points_mm)}. Check that space={space!r} is right for this image, and that "
-            "the source space covers the active region."
+        voxel_size = 1e-3 * np.linalg.norm(affine[:3, :3], axis=0).min()
+        points, owners = _sample_tissue(fwd, voxel_size)
+        points_mm = 1e3 * apply_trans(
+            _mri_to_world(fwd["src"], space, subject, subjects_dir), points
         )
-    logger.info("%d of %d fMRI cluster(s) touch the source space", len(touched), len(sizes))
+        voxels = apply_trans(np.linalg.inv(affine), points_mm)
+        found = ndimage.map_coordinates(labels, voxels.T, order=0, mode="grid-constant")
 
-    n_samples = np.bincount(owners)
-    clusters = []
-    for label in sorted(touched, key=lambda label: -sizes[label]):
-        share = np.bincount(owners[found == label], minlength=len(n_samples)) / n_samples
-        clusters.append(share / share.max())
-    return clusters
+        touched = np.unique(found[found > 0])
+        if len(touched) == 0:
+            cluster_mm = apply_trans(affine, np.argwhere(labels))
+            raise ValueError(
+                f"The map misses the source space: none of its {len(sizes)} cluster(s) touches a "
+                f"source location. The clusters span {_extent(cluster_mm)} and the sources "
+                f"{_extent(points_mm)}. Check that space={space!r} is right for this image, and "
+                "that the source space covers the active region."
+            )
+        logger.info("%d of %d fMRI cluster(s) touch the source space", len(touched), len(sizes))
+
+        n_samples = np.bincount(owners)
+        clusters = []
+        for label in sorted(touched, key=lambda label: -sizes[label]):
+            share = np.bincount(owners[found == label], minlength=len(n_samples)) / n_samples
+            clusters.append(share / share.max())
+        return clusters
 
 
 def _read_volume(
