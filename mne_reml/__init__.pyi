@@ -17,6 +17,7 @@ from .core.reml.fit import ReMLFit as ReMLFit
 from .core.reml.fit import fit_reml as fit_reml
 from .core.reml.lcurve import LCurve as LCurve
 from .core.reml.random_effects import GroupComparison as GroupComparison
+from .estimate.claims import Interval as Interval
 from .estimate.classes import MixedVectorSourceEstimate as MixedVectorSourceEstimate
 from .estimate.classes import SourceEstimate as SourceEstimate
 from .estimate.classes import VectorSourceEstimate as VectorSourceEstimate

@@ -10,6 +10,8 @@ import pytest
 from dense import Dense
 
 import mne_reml
+from mne_reml.calibration.tally import PARCEL_COUNTS
+from mne_reml.core.posterior.parcels import cut_parcels
 from mne_reml.datasets import template_head
 
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -125,9 +127,21 @@ def mixed(small, volume, remodel):
 
 @pytest.fixture(scope="session")
 def small_calibration(small, respond):
-    """A quick stand-in for the automatic calibration, for tests that do not measure coverage."""
+    """A quick calibration of the default model of the quickest head."""
     model = mne_reml.make_inverse_model(small.info, small.fwd, noise_cov=small.noise_cov)
     return mne_reml.calibrate(model, respond(small)[0], n_simulations=10)
+
+
+@pytest.fixture(scope="session")
+def stand_in(small_calibration):
+    """Return that calibration as any model of a head accepts it, where coverage is not measured."""
+
+    def stand_in(head):
+        parcels = cut_parcels(PARCEL_COUNTS, head.fwd["source_rr"])
+        maps = replace(small_calibration.maps, parcels=parcels)
+        return replace(small_calibration, maps=maps, model={})
+
+    return stand_in
 
 
 @pytest.fixture

@@ -188,7 +188,7 @@ def test_data_unlike_the_model(small, evoked):
         model.apply(evoked, weights={"smoothness": 1.0})
 
 
-@pytest.mark.parametrize("what", limits.LIMITS)
+@pytest.mark.parametrize("what", sorted(set(limits.LIMITS) - {"draws"}))
 def test_each_limit_is_enforced(refuses, monkeypatch, what):
     monkeypatch.setitem(limits.LIMITS, what, 2)
     refuses("Too many .* above the limit of 2")

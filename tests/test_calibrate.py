@@ -10,6 +10,8 @@ import pytest
 from coverage_checks import FACTORS, assert_coverage, held
 
 import mne_reml
+from mne_reml.calibration.fitting import _SUPPORTS, _frequencies
+from mne_reml.calibration.tally import Truth
 from mne_reml.priors import Focal
 from mne_reml.simulation import Distributed, Patches, Simulator
 
@@ -151,6 +153,62 @@ def test_a_faulty_simulator_is_named(head, fault, message):
         mne_reml.calibrate(make_model(head), lambda rng: fault(simulator, rng))
 
 
+def test_a_calibration_of_another_model_is_refused(head, make_head, small_calibration, tmp_path):
+    small_calibration.save(path := tmp_path / "a-cal.h5")
+    for other, priors, options, cause in [
+        (make_head("biosemi64", "ico2"), None, {}, "other sensors"),
+        (make_head("biosemi32", 20.0), None, {}, "another source space"),
+        (head, "identity", {}, "other priors: Focal . Identity, not Identity"),
+        (head, None, dict(stationary=True), "stationary=False"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            make_model(other, priors, calibration=path, **options)
+    info = head.info.copy()
+    info["bads"] = ["Cz", "Pz"]
+    assert mne_reml.make_inverse_model(info, head.fwd, calibration=path).rank == 29
+
+
+def test_coverage_that_falls_short_runs_more_and_then_warns(head):
+    model, simulator, calls = make_model(head), make_simulator(head, Distributed(), tmin=0), []
+
+    def trial(rng, quantiles):  # every other truth is beyond the reach of any interval
+        calls.append(quantiles)
+        evoked, truth, _ = simulator(rng)
+        recording = model._workspace.read(evoked, None, None)
+        truth = Truth(truth.data * 1e9 ** (len(calls) % 2), np.zeros(0, int))
+        return model._calibrator.trials.score(recording, truth, rng)
+
+    with pytest.warns(RuntimeWarning, match="covered too seldom"):
+        calibration = model._calibrator.run(trial, 10, 0, None, {}, n_rounds=2)
+    assert calibration.description["n_simulations"] == len(calls) == 20
+
+
+def test_probabilities_follow_how_often_sources_exist():
+    rng = np.random.default_rng(0)
+    supports = rng.uniform(0, 2, 20_000)
+    exists = rng.random(len(supports)) < 0.4 * supports
+    np.testing.assert_allclose(_frequencies(np.c_[supports, exists]), 0.4 * _SUPPORTS, atol=0.08)
+    # Few cases can fall with the support, and the map must not.
+    few = np.array([[0.3, 1]] * 12 + [[0.6, 0]] * 12)
+    assert (np.diff(_frequencies(few)) >= 0).all() and 0.3 < _frequencies(few)[2] < 0.6
+
+
+def test_trials_lend_their_own_noise(head, respond):
+    evoked, rng = respond(head, snr=25e3, nave=40e6)[0], np.random.default_rng(0)  # no noise
+    root = np.linalg.cholesky(head.noise_cov.data)
+    trials = evoked.data + root @ rng.standard_normal((40, *evoked.data.shape))
+    epochs = mne.EpochsArray(trials, head.info, tmin=evoked.tmin)
+    model = mne_reml.make_inverse_model(head.info, head.fwd)
+    recording = model._workspace.read(epochs, None, None)
+    observation, noise = recording.negated(rng)
+    # The response is gone, and what is left is as loud as the noise of the average.
+    assert 0.7 < np.var(noise.whitener @ observation.samples) < 1.4
+    assert np.var(recording.noise.whitener @ recording.observation.samples) > 2
+    calibration = mne_reml.calibrate(model, epochs, n_simulations=15)
+    assert calibration.description["noise"] == "trials"
+    assert calibration.coverage["labels, prominent"].after[-1] > 0.8
+
+
 def test_bad_arguments_are_named(head):
     simulator = make_simulator(head)
     with pytest.raises(TypeError, match="make_inverse_model"):
@@ -208,8 +266,8 @@ def test_a_comparison_on_any_workers(head, focal, cluster):
 
 
 def test_many_subjects_on_dask(head, focal, cluster):
-    _, simulator, calibration = focal
-    options = dict(noise_cov=head.noise_cov, calibration=calibration)
+    model, simulator, calibration = focal
+    options = dict(priors=model.priors, noise_cov=head.noise_cov, calibration=calibration)
     jobs = [
         joblib.delayed(mne_reml.apply_inverse)(simulator(seed).evoked, head.fwd, **options)
         for seed in range(3)

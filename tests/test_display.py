@@ -42,11 +42,11 @@ def test_summaries_are_short_keep_names_as_text_and_start_no_work(small, respond
             assert phrase in repr(shown) and phrase in "".join(table.itertext())
 
 
-def test_summaries_say_what_the_intervals_rest_on(small, respond, small_calibration):
+def test_summaries_say_what_the_intervals_rest_on(small, respond, stand_in):
     evoked, label = respond(small)[0], small.label((-45, -20, 45), 30)
     for calibration, phrase in [
         (None, "raw intervals"),
-        (small_calibration, "calibrated intervals"),
+        (stand_in(small), "calibrated intervals"),
     ]:
         stc = mne_reml.apply_inverse(evoked, small.fwd, "identity", calibration=calibration)
         assert phrase in repr(stc) and phrase in repr(stc.label_time_course(label))

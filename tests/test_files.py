@@ -19,7 +19,6 @@ from mne_reml._io.distributions import DISTRIBUTIONS
 from mne_reml._io.kinds import Kind
 from mne_reml._io.trees import read_tree
 from mne_reml._io.version1 import _RECORDS
-from mne_reml.calibration.grid import AXES, FLOORS
 from mne_reml.core.posterior.combined import ModelAverage
 
 DATA = Path(__file__).parent / "data"
@@ -28,9 +27,9 @@ FURTHER = runpy.run_path(str(DATA / "make_further_v1.py"))
 
 
 @pytest.fixture(scope="module")
-def invert(respond, small_calibration):
+def invert(respond, stand_in):
     def invert(head, priors="smoothness", **options):
-        options = dict(noise_cov=head.noise_cov, calibration=small_calibration) | options
+        options = dict(noise_cov=head.noise_cov, calibration=stand_in(head)) | options
         return mne_reml.apply_inverse(respond(head)[0], head.fwd, priors, **options)
 
     return invert
@@ -108,13 +107,11 @@ def test_a_file_names_its_kind_of_distribution(small, invert, tmp_path, stationa
         assert file["mne_reml/uncertainty/view/base"].attrs["kind"] == kind
 
 
-def test_a_calibration_file_gives_the_same_intervals(
-    small, invert, stc, small_calibration, tmp_path
-):
+def test_a_calibration_file_gives_the_same_intervals(small, invert, stc, stand_in, tmp_path):
     path = tmp_path / "a-cal.h5"
-    small_calibration.save(path)
+    stand_in(small).save(path)
     with pytest.raises(FileExistsError):
-        small_calibration.save(path)
+        stand_in(small).save(path)
     upper = invert(small, calibration=path).credible_interval()[1]
     np.testing.assert_array_equal(upper.data, stc.credible_interval()[1].data)
     with pytest.raises(ValueError, match="holds a calibration.*read_calibration"):
@@ -254,17 +251,6 @@ def test_a_version_1_calibration_opens_whole(version_1, tmp_path):
         assert repr(calibration) == (version_1 / "calibration.txt").read_text("utf-8")
         np.testing.assert_array_equal(calibration.maps.intervals, inside.maps.intervals)
         np.testing.assert_array_equal(calibration.maps.regions, inside.maps.regions)
-
-
-def test_files_do_not_depend_on_the_axes_and_floors_of_new_calibrations(
-    version_1, surface, monkeypatch
-):
-    paths = [version_1 / "v1-surface-stc.h5", surface]
-    before = [readings(path) for path in paths]
-    for constants in (AXES, FLOORS):
-        for name in list(vars(constants)):
-            monkeypatch.setitem(vars(constants), name, None)
-    np.testing.assert_equal([readings(path) for path in paths], before)
 
 
 @pytest.mark.parametrize(

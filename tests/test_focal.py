@@ -191,11 +191,16 @@ def test_a_cluster_test_meets_no_nan(small, respond):
 @pytest.fixture(scope="module")
 def calibrated_fits(eeg):
     """Automatically calibrated estimates, each with its truth and its true centres."""
-    model = make(eeg, calibration="auto")
+    model = make(eeg, calibration="auto", forward_error=ForwardError())
     options = dict(noise=eeg.noise_cov, nave=100, forward_error=ForwardError())
-    simulator = Simulator(eeg.info, eeg.fwd, Patches((1, 2), amplitude=(3e-8, 1e-7)), **options)
-    simulations = map(simulator, range(120))
-    return [(model.apply(evoked), *rest) for evoked, *rest in simulations], simulator.positions
+    sources = Patches((1, 2), amplitude=(3e-8, 1e-7))
+    simulator = Simulator(eeg.info, eeg.fwd, sources, pick_ori="vector", **options)
+    fits = []
+    for evoked, vectors, centres in map(simulator, range(120)):
+        truth = vectors.project("normal", eeg.fwd["src"])[0]
+        truth.net_moment = vectors.data.sum(axis=0)
+        fits.append((model.apply(evoked), truth, centres))
+    return fits, simulator.positions
 
 
 def held_at_peaks(fits, level, calibrated=True):
@@ -224,6 +229,21 @@ def test_automatic_bands_cover_a_label_around_the_peak(eeg, calibrated_fits, lev
         bounds = [bound[at] for bound in course.credible_interval(level)]
         cases.append(held(bounds, course.data[at], true[at]))
     assert_coverage(cases, level, tolerance)
+
+
+def test_a_sources_moment_and_latency_are_covered(calibrated_fits):
+    moments, latencies = [], []
+    for stc, truth, centres in calibrated_fits[0]:
+        if len(centres) > 1:
+            continue
+        region = stc.credible_regions()[0]
+        true, at = region.orientation @ truth.net_moment, np.abs(region.time_course).argmax()
+        bounds = [bound[at] for bound in region.credible_interval(0.8)]
+        moments.append(held(bounds, region.time_course[at], true[at]))
+        _, early, late = region.peak_latency(0.9)
+        latencies.append((early <= truth.times[np.abs(true).argmax()] <= late, late - early))
+    assert_coverage(moments, 0.8, 0.13)
+    assert np.mean(latencies, axis=0)[0] > 0.85 and np.median(latencies, axis=0)[1] < 0.03
 
 
 def held_by_regions(fits, positions, level):

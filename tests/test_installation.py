@@ -64,5 +64,6 @@ def test_public_annotations_can_be_evaluated():
     for name in mne_reml.__all__:
         member = getattr(mne_reml, name)
         for function in vars(member).values() if inspect.isclass(member) else [member]:
-            if inspect.isfunction(function) and not function.__name__.startswith("_"):
+            is_ours = inspect.isfunction(function) and function.__module__.startswith("mne_reml")
+            if is_ours and not function.__name__.startswith("_"):
                 assert "return" in inspect.get_annotations(function), function

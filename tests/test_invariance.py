@@ -149,7 +149,7 @@ def test_harmless_decimation(small, respond, close):
     assert coarse.fit.n_samples == pytest.approx(fine.fit.n_samples, rel=0.15)
 
 
-def test_no_input_is_modified(small, respond, small_calibration):
+def test_no_input_is_modified(small, respond, stand_in):
     evoked = respond(small)[0].del_proj().set_eeg_reference(["Cz"])
     evoked.info["bads"] = ["Pz"]
     epochs = mne.EpochsArray(np.array([evoked.data, 2 * evoked.data]), evoked.info, tmin=-0.1)
@@ -162,7 +162,7 @@ def test_no_input_is_modified(small, respond, small_calibration):
         return pickle.loads(pickle.dumps([*infos, *arrays, dict(fwd), dict(cov), vars(label)]))
 
     before = state()
-    options = dict(noise_cov=cov, calibration=small_calibration, cleaning=lambda e: e)
+    options = dict(noise_cov=cov, calibration=stand_in(small), cleaning=lambda e: e)
     model = mne_reml.make_inverse_model(evoked.info, fwd, ["focal", "smoothness", label], **options)
     stc = model.apply_conditions({"a": evoked, "b": evoked}).contrast({"a": 1, "b": 2})
     stc.label_time_course(label).credible_interval()

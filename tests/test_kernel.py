@@ -169,6 +169,7 @@ def test_two_generators_over_one_epochs_object_are_independent(kernel, epochs):
     assert len(pairs) == 4 and all(np.array_equal(a.data, b.data) for a, b in pairs)
 
 
+@pytest.mark.filterwarnings("ignore:All epochs dropped")
 def test_bad_input_is_refused_before_the_first_item(model, kernel, epochs):
     with pytest.raises(ValueError, match="The model needs 'Cz'"):
         kernel.apply_epochs(epochs.copy().drop_channels("Cz"))

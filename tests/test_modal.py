@@ -5,10 +5,11 @@ from dataclasses import replace
 import mne
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import sparse, special
 
 import mne_reml
-from mne_reml.core.posterior.joint import Background
+from mne_reml.core.posterior import background
+from mne_reml.core.posterior.background import Background
 from mne_reml.core.posterior.mixture import PatchMixture
 from mne_reml.core.posterior.modal import ModalPosterior
 from mne_reml.core.reml.components import SourceCovariance
@@ -75,17 +76,22 @@ class Toy:
             priors.append(background + np.kron(factor @ factor.T, self._over_time(shares)))
         return priors
 
-    def moments(self, rows, times):
-        """Return the mean and variance of ``rows @ currents @ times.T`` over the draws."""
+    def gaussians(self, rows, times):
+        """Return each draw's mean and covariance of ``rows @ currents @ times.T``."""
         gain, summary = np.kron(self.gain, np.eye(N_TIMES)), np.kron(rows, times)
         noise = np.kron(np.eye(N_SENSORS), self._over_time(np.ones(N_TIMES)))
         noise += np.kron(self.error @ self.error.T, self._over_time(VARIANCES))
-        means, variances = [], []
+        means, covariances = [], []
         for prior in self._priors():
             kernel = prior @ gain.T @ np.linalg.inv(gain @ prior @ gain.T + noise)
             means.append(summary @ kernel @ self.data.ravel())
-            variances.append(np.diag(summary @ (prior - kernel @ gain @ prior) @ summary.T))
-        variance = np.mean(variances, axis=0) + np.var(means, axis=0)
+            covariances.append(summary @ (prior - kernel @ gain @ prior) @ summary.T)
+        return np.array(means), np.array(covariances)
+
+    def moments(self, rows, times):
+        """Return the mean and variance of the same over the draws."""
+        means, covariances = self.gaussians(rows, times)
+        variance = covariances.mean(axis=0).diagonal() + np.var(means, axis=0)
         return np.mean(means, axis=0).reshape(len(rows), -1), variance.reshape(len(rows), -1)
 
 
@@ -114,6 +120,35 @@ def test_means_and_fields_are_exact(close, has_patches):
 def test_variances_are_exact_for_the_background_or_the_patches(close, has_patches, strength):
     for marginals, (_, variance) in summaries(Toy(has_patches, strength)):
         close(marginals.variance(), variance, 1e-7)
+
+
+@pytest.mark.parametrize("through_prior", [False, True])
+@pytest.mark.parametrize("has_patches, strength", [(False, 1.0), (True, 1e-5)])
+def test_draws_have_the_dense_covariance_over_rows_and_times(
+    monkeypatch, close, has_patches, strength, through_prior
+):
+    monkeypatch.setattr(background, "_MOST_DENSE_ROWS", 0 if through_prior else 400)
+    toy, rng = Toy(has_patches, strength), np.random.default_rng(0)
+    means, covariances = toy.gaussians(LABELS.toarray(), np.eye(N_TIMES))
+    expected = covariances.mean(axis=0) + np.cov(means.T, bias=True) * has_patches
+    draws = np.vstack([*toy.posterior.draws(LABELS, slice(None), False, [2500, 1500], rng)])
+    draws, sd = draws.reshape(4000, -1), np.sqrt(expected.diagonal())
+    # Four standard errors.
+    assert np.abs((draws.mean(axis=0) - means.mean(axis=0)) / sd).max() < 0.065
+    close(np.cov(draws.T) / np.outer(sd, sd), expected / np.outer(sd, sd), 0.11)
+
+
+def test_quantiles_are_those_of_the_dense_mixture():
+    toy = Toy(True, 1e-5)
+    patches, every = toy.patches, np.tile(np.arange(len(MEMBERS)), 1000)
+    many = replace(patches, members=MEMBERS[every], deviations=patches.deviations[every])
+    quantiles = replace(toy.posterior, patches=many).quantiles(LABELS, slice(None), False)
+    means, covariances = toy.gaussians(LABELS.toarray(), np.eye(N_TIMES))
+    sd = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2))
+    for level in (0.025, 0.1, 0.75, 0.975):
+        bounds = quantiles.at(special.ndtri(level))
+        assert np.abs(special.ndtr((bounds.ravel() - means) / sd).mean(axis=0) - level).max() < 0.02
+        np.testing.assert_allclose(quantiles.z_of(bounds), special.ndtri(level), rtol=1e-3)
 
 
 def test_variances_with_both_are_approximate():
@@ -155,11 +190,11 @@ def test_the_backgrounds_currents_make_the_fields_that_were_fitted(
     fixed = mne.convert_forward_solution(head.fwd, force_fixed=True)["sol"]
     gain = fixed["data"][[fixed["row_names"].index(name) for name in model.ch_names]]
     gain = inference.whitener[:, :size] @ workspace.sensors.whitener[:size] @ gain
-    background = posterior.background
+    prior = posterior.background
     cross = posterior.diffuse @ (gain @ posterior.diffuse).T
-    for weight, covariance in zip(background.weights, background.covariances, strict=True):
-        scaled = background.output_axes[:, 0] * gain.T
-        cross += weight * background.output_axes[:, 0] * covariance.project(scaled)[1]
-    close(background.cross, cross, 1e-4)
-    close(background.share, gain @ cross, 1e-4)
+    for weight, covariance in zip(prior.weights, prior.covariances, strict=True):
+        scaled = prior.output_axes[:, 0] * gain.T
+        cross += weight * prior.output_axes[:, 0] * covariance.project(scaled)[1]
+    close(prior.cross, cross, 1e-4)
+    close(prior.share, gain @ cross, 1e-4)
     close(posterior.field(), gain @ posterior.mean(), 1e-4)

@@ -300,7 +300,7 @@ def test_clusters_are_location_priors_and_small_ones_share_a_weight(
 @pytest.mark.parametrize("spacing", ["ico3", 15.0])
 def test_a_map_is_a_hint_that_the_data_may_overrule(make_head, respond, motor, spacing):
     head = make_head("biosemi64", spacing)
-    priors = [Focal(prefer=motor, n_draws=128)]
+    priors = [Focal(prefer=motor)]
     model = mne_reml.make_inverse_model(head.info, head.fwd, priors, noise_cov=head.noise_cov)
     trust = []
     for point in (RIGHT_MOTOR, (-20, -90, 10)):

@@ -57,9 +57,7 @@ def cases(small, volume, mixed, remodel):
 
 
 @pytest.mark.parametrize("kind", CLASSES)
-def test_every_prior_gives_intervals_near_the_source(
-    cases, respond, peak_error, small_calibration, kind
-):
+def test_every_prior_gives_intervals_near_the_source(cases, respond, peak_error, stand_in, kind):
     head, options = cases[kind]
     evoked, currents = respond(head, snr=40)
     true = positions_mm(head.fwd)[np.abs(currents).max(axis=1).argmax()]
@@ -76,7 +74,7 @@ def test_every_prior_gives_intervals_near_the_source(
             head.fwd,
             prior,
             noise_cov=head.noise_cov,
-            calibration=small_calibration,
+            calibration=stand_in(head),
             **options,
         )
         assert isinstance(stc, CLASSES[kind]) and stc.variance.shape == stc.data.shape
@@ -143,11 +141,11 @@ def test_blocks_equal_the_dense_posterior_and_ellipsoids_cover(volume, close):
     assert_coverage([held((-1, 1), 0, np.linalg.norm(errors, axis=2))], 0.8, 0.02)
 
 
-def test_volumes_export_to_nifti(volume, respond, small_calibration, tmp_path):
+def test_volumes_export_to_nifti(volume, respond, stand_in, tmp_path):
     evoked, currents = respond(volume, snr=40)
     true = positions_mm(volume.fwd)[np.abs(currents).max(axis=1).argmax()]
     stc = mne_reml.apply_inverse(
-        evoked, volume.fwd, noise_cov=volume.noise_cov, calibration=small_calibration
+        evoked, volume.fwd, noise_cov=volume.noise_cov, calibration=stand_in(volume)
     )
     average = stc.time_average(0.05, 0.09)
     maps = [
@@ -175,9 +173,9 @@ def test_labels_on_a_volume(small, volume, respond, close):
 
 
 def test_the_parts_of_a_mixed_estimate_keep_their_uncertainty(
-    mixed, small, respond, small_calibration, close
+    mixed, small, respond, stand_in, close
 ):
-    options = dict(noise_cov=mixed.noise_cov, calibration=small_calibration)
+    options = dict(noise_cov=mixed.noise_cov, calibration=stand_in(mixed))
     stc = mne_reml.apply_inverse(respond(mixed)[0], mixed.fwd, "smoothness", **options)
     close(np.vstack([stc.surface().variance, stc.volume().variance]), stc.variance)
     close(stc.volume().credible_interval()[1].data, stc.credible_interval()[1].data[324:])

@@ -2,11 +2,14 @@
 
 import numpy as np
 
+from .._utils.lazy import Lazy
 from ..core.noise.temporal import TemporalCovariance
+from ..core.posterior.background import Background
 from ..core.posterior.combined import GroupMean, ModelAverage, View
-from ..core.posterior.joint import Background, Distribution, Posterior, Timeline
+from ..core.posterior.joint import Distribution, Posterior, Timeline
 from ..core.posterior.mixture import PatchMixture
 from ..core.posterior.modal import ModalPosterior
+from ..core.posterior.unseen import Moved, Unseen
 from ..core.reml.components import SourceCovariance
 from .kinds import Kind, Kinds
 from .trees import Tree, attributes, entries, optional
@@ -17,6 +20,7 @@ _TEMPORAL_COVARIANCE = ("lags", "offsets")
 _BACKGROUND = ("output_axes", "cross", "share")
 _SOURCE_COVARIANCE = ("matrix", "factored")
 _MODAL = ("data", "courses", "variances", "spectrum", "diffuse", "n_focal", "leaks", "error_scale")
+_MOVED = ("members", "factors", "loadings", "extents")
 _PATCHES = ("members", "deviations", "fields", "loadings", "moments", "centres", "extents")
 
 
@@ -37,6 +41,7 @@ def _pack_posterior(posterior: Posterior) -> Tree:
         "timeline": attributes(posterior.timeline, _TIMELINE) | {"covariance": covariance},
         "background": optional(_pack_background, posterior.background),
         "patches": optional(_pack_patches, posterior.patches),
+        "unseen": _pack_unseen(posterior.unseen),
     }
 
 
@@ -47,6 +52,7 @@ def _unpack_posterior(tree: Tree) -> Posterior:
         Timeline(covariance=covariance, **entries(tree["timeline"], _TIMELINE)),
         optional(_unpack_background, tree.get("background")),
         optional(_unpack_patches, tree.get("patches")),
+        optional(_unpack_unseen, tree.get("unseen")) or Unseen(),
     )
 
 
@@ -54,6 +60,7 @@ def _pack_modal(posterior: ModalPosterior) -> Tree:
     return attributes(posterior, _MODAL) | {
         "background": _pack_background(posterior.background),
         "patches": optional(_pack_patches, posterior.patches),
+        "unseen": _pack_unseen(posterior.unseen),
     }
 
 
@@ -61,8 +68,19 @@ def _unpack_modal(tree: Tree) -> ModalPosterior:
     return ModalPosterior(
         background=_unpack_background(tree["background"]),
         patches=optional(_unpack_patches, tree.get("patches")),
+        unseen=_unpack_unseen(tree["unseen"]),
         **entries(tree, _MODAL),
     )
+
+
+def _pack_unseen(unseen: Unseen) -> Tree:
+    moved = unseen.moved and attributes(unseen.moved(), _MOVED)
+    return {"gain": unseen.gain, "shift": unseen.shift, "moved": moved}
+
+
+def _unpack_unseen(tree: Tree) -> Unseen:
+    moved = Lazy.known(Moved(**entries(tree["moved"], _MOVED))) if "moved" in tree else None
+    return Unseen(tree["gain"], tree["shift"], moved)
 
 
 def _pack_patches(patches: PatchMixture) -> Tree:

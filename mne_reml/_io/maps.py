@@ -1,27 +1,39 @@
-"""A calibration's maps as a tree, with the axes and floors that they were fitted with."""
+"""A calibration's maps as a tree, with the axes that they were fitted on."""
 
-import numpy as np
-
-from ..core.posterior.widths import Axes, Floors, WidthMaps
+from ..core.posterior.levels import LevelMaps
+from ..core.posterior.width_table import WidthTable
 from .kinds import Kind, Kinds
 from .trees import Tree, attributes, entries
 
 _WIDTHS = ("intervals", "regions")
-_AXES = ("log_snrs", "prominences", "nominal_z")
+_LEVEL_AXES = ("nominal_z", "prominences", "supports", "parcels")
+_LEVELS = (*_WIDTHS, "moments", "skews", "probabilities", *_LEVEL_AXES)
+_AXES = ("parcel_counts", "log_snrs", "prominences", "nominal_z")
 _FLOORS = ("relative_errors", "blur", "blur_of_extent")
 
 
-def _pack_table(maps: WidthMaps) -> Tree:
-    axes = attributes(maps.axes, _AXES) | {"parcel_counts": np.array(maps.axes.parcel_counts)}
-    return attributes(maps, _WIDTHS) | {"axes": axes, "floors": attributes(maps.floors, _FLOORS)}
+def _pack_levels(maps: LevelMaps) -> Tree:
+    return attributes(maps, _LEVELS)
 
 
-def _unpack_table(tree: Tree) -> WidthMaps:
-    axes = Axes(tuple(tree["axes"]["parcel_counts"].tolist()), **entries(tree["axes"], _AXES))
-    floors = Floors(**entries(tree["floors"], _FLOORS))
-    return WidthMaps(axes=axes, floors=floors, **entries(tree, _WIDTHS))
+def _unpack_levels(tree: Tree) -> LevelMaps:
+    return LevelMaps(**entries(tree, _LEVELS))
 
 
-MAPS: Kinds[WidthMaps] = Kinds(
-    "calibration map", {"width table": Kind(WidthMaps, _pack_table, _unpack_table)}
+def _pack_table(table: WidthTable) -> Tree:
+    groups = {"axes": attributes(table, _AXES), "floors": attributes(table, _FLOORS)}
+    return attributes(table, _WIDTHS) | groups
+
+
+def _unpack_table(tree: Tree) -> WidthTable:
+    grouped = entries(tree["axes"], _AXES) | entries(tree["floors"], _FLOORS)
+    return WidthTable(**entries(tree, _WIDTHS), **grouped)
+
+
+MAPS: Kinds[LevelMaps | WidthTable] = Kinds(
+    "calibration map",
+    {
+        "level maps": Kind(LevelMaps, _pack_levels, _unpack_levels),
+        "width table": Kind(WidthTable, _pack_table, _unpack_table),
+    },
 )

@@ -4,6 +4,7 @@ LIMITS = {
     "channels": 2_000,
     "source locations": 200_000,
     "components": 256,
+    "draws": 1_000_000,
     "samples": 100_000,
     "output values (sources × samples)": 1_000_000_000,
 }

@@ -1,6 +1,6 @@
 """Check recordings against a model, and whiten them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import mne
@@ -43,6 +43,8 @@ class Recording:
         The whitened baseline's variance times ``nave``.
     observation, noise : Observation and SpatialNoise, or None
         The response and its measured noise, unless the model is stationary.
+    negated : callable or None
+        With trials, it draws the same of an average that holds only their noise.
     """
 
     epochs: list[Epoch]
@@ -53,6 +55,7 @@ class Recording:
     baseline_power: float | None
     observation: Observation | None = None
     noise: SpatialNoise | None = None
+    negated: Callable[[np.random.Generator], tuple[Observation, SpatialNoise]] | None = None
 
 
 def channel_picks(info: mne.Info, sensors: Sensors) -> list[int]:

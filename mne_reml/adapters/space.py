@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._utils.summaries import counted
-from ..core.posterior.widths import Parcels
 
 # Not a type statement, which isinstance would refuse.
 AnyLabel: TypeAlias = mne.Label | mne.BiHemiLabel  # noqa: UP040
@@ -88,18 +87,6 @@ class Space:
         data = values.reshape(len(self), 3, -1) if vector else values
         vertices = [numbers.copy() for numbers in self.vertices]
         return _PLAIN_CLASSES[self.kind][vector](data, vertices, tmin, tstep, self.subject)
-
-    def parcels(self, counts: tuple[int, ...], vector: bool) -> Parcels:
-        """Return the parcellations that calibration measures labels against."""
-        assert self.positions is not None
-        if (counts, vector) not in self._parcels:
-            normals = None if vector else self.normals
-            self._parcels[counts, vector] = Parcels.build(counts, self.positions, normals)
-        return self._parcels[counts, vector]
-
-    @cached_property
-    def _parcels(self) -> dict[tuple[tuple[int, ...], bool], Parcels]:
-        return {}
 
     def subset(self, locations: np.ndarray) -> Space:
         """Keep some locations, given as sorted indices."""

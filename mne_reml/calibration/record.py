@@ -1,7 +1,7 @@
 """A fitted calibration, and its file."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from .._io import storage
 from .._io.maps import MAPS
 from .._io.targets import PathLike, atomic
 from .._io.trees import Tree, attributes, entries
-from ..core.posterior.widths import WidthMaps
+from ..core.posterior.levels import LevelMaps
+from ..core.posterior.width_table import WidthTable
 
 _COVERAGE = ("levels", "before", "after", "n_simulations")
 
@@ -54,15 +55,18 @@ class Calibration:
     description : dict
         What it was calibrated on.
     coverage : dict of Coverage
-        Cross-validated coverage by stratum. The keys are ``"regions"``, and ``"vertices"`` or
-        ``"labels"``, then ``", averaged"`` for means over time, then ``", prominent"`` (at
-        least half the peak), ``", faint"``, ``", low SNR"`` or ``", high SNR"``. A key with
-        none of the last four is pooled over all values.
+        Cross-validated coverage by stratum. The keys are ``"regions"``, ``"moments"``, and
+        ``"vertices"`` or ``"labels"``, then ``", averaged"`` for means over time, then
+        ``", prominent"`` (at least half the peak), ``", faint"``, ``", low SNR"`` or
+        ``", high SNR"``. A key with none of the last four is pooled over all values.
+    model : dict
+        The channels, sources and priors that it was made for. Other models refuse it.
     """
 
-    maps: WidthMaps
+    maps: LevelMaps | WidthTable
     description: dict[str, Any]
     coverage: dict[str, Coverage]
+    model: dict[str, Any] = field(default_factory=dict)
 
     def save(self, fname: PathLike, *, overwrite: bool = False) -> None:
         """Write an HDF5 file that :func:`mne_reml.read_calibration` reads.
@@ -93,6 +97,7 @@ def pack_calibration(calibration: Calibration) -> Tree:
     return {
         "maps": MAPS.pack(calibration.maps),
         "description": json.dumps(calibration.description, default=np.generic.item),
+        "model": np.array([json.dumps(calibration.model)], object),
         "coverage": [attributes(row, _COVERAGE) | {"stratum": name} for name, row in rows],
     }
 
@@ -100,7 +105,8 @@ def pack_calibration(calibration: Calibration) -> Tree:
 def unpack_calibration(tree: Tree) -> Calibration:
     """Undo :func:`pack_calibration`."""
     coverage = {row["stratum"]: Coverage(**entries(row, _COVERAGE)) for row in tree["coverage"]}
-    return Calibration(MAPS.unpack(tree["maps"]), json.loads(tree["description"]), coverage)
+    about, model = json.loads(tree["description"]), json.loads(tree.get("model", ["{}"])[0])
+    return Calibration(MAPS.unpack(tree["maps"]), about, coverage, model)
 
 
 def read_calibration(fname: PathLike) -> Calibration:

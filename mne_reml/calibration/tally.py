@@ -1,87 +1,99 @@
-"""Score one simulation by how wide each interval would have had to be."""
+"""Score one simulation by the level at which each interval first holds the truth."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from ..core.posterior.joint import Distribution
+from ..core.posterior.joint import Distribution, Posterior
 from ..core.posterior.marginals import least_z
-from ..core.posterior.sources import Source
-from ..core.posterior.widths import Parcels
+from ..core.posterior.modal import ModalPosterior
+from ..core.posterior.moment import Moment
+from ..core.posterior.parcels import Parcels, peak
+from ..core.posterior.sources import Source, main_direction
 from ..engine.inference import Inference
-from .grid import AXES, FLOORS
 
+PARCEL_COUNTS = (192, 48)
+PROMINENCES = np.array([0.003, 0.03, 0.15, 0.4, 0.7, 1.0])  # as shares of the peak
 # Fine where intervals are about right, and far enough for a prior that is plainly wrong.
 # The first edges serve silent sources whose mean is far smaller than its SD.
 Z_EDGES = np.r_[
     0, np.geomspace(2e-3, 0.2, 18), np.arange(0.25, 3.99, 0.05), np.geomspace(4, 1e4, 101)
 ]
-N_BINS = len(AXES.prominences) + 1  # the last holds values that are exactly zero
-_PER_BIN = 40
+_N_RANKED, _N_RANDOM, _N_TIMES = 32, 200, 6  # rows by their strength, rows at random; times
 _LIKELY = 0.9  # a region is conditional on its source existing, which doubtful ones often do not
 _SAME_SOURCE = 0.04  # m; a region further from every true source describes none of them
+_NEAR = 0.01  # m; a source exists if a true one is so near to its 95% region
+
+
+class Truth(NamedTuple):
+    """True outputs (n_outputs, n_times), centres (locations) and their moments (k, 3, n_times)."""
+
+    outputs: np.ndarray
+    centres: np.ndarray
+    moments: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
 class Tally:
-    """Histograms over ``Z_EDGES`` of the width that first holds the truth.
+    """Histograms over ``Z_EDGES`` of the z that first holds the truth.
+
+    Their first axis has three cases: the model's own posterior; then that with the unseen errors,
+    where the truth lies towards zero and where it lies away from it.
 
     Attributes
     ----------
     snr : float
         Of the estimate.
-    intervals : ndarray, shape (2, 2, n_scales, N_BINS, n_z)
-        Raw or widened; samples or averages; by scale; by prominence. Each sums to 1 or 0.
-    shares : ndarray, shape (2, n_scales, N_BINS)
-        The share of all values in each prominence bin.
-    region_snrs : ndarray, shape (n_regions,)
-        Of each source found.
-    regions : ndarray, shape (n_regions, 2, n_z)
-        Raw or blurred.
+    ranked, random : ndarray, shape (3, 2, n_scales, n_prominences, n_z)
+        For samples, then averages; by scale; by prominence. The first favour the rows that a
+        reader would look at, and sum to 1 or 0 at each prominence. The second are a fair sample
+        of all values, and sum to 1 at each scale.
+    regions, moments : ndarray, shape (3, n_z)
+        Counts over the sources that were found.
+    sources : ndarray, shape (n_sources, 2)
+        The support of each, and whether it exists.
     """
 
     snr: float
-    intervals: np.ndarray
-    shares: np.ndarray
-    region_snrs: np.ndarray
+    ranked: np.ndarray
+    random: np.ndarray
     regions: np.ndarray
+    moments: np.ndarray
+    sources: np.ndarray
 
 
 def tally(
     inference: Inference,
-    truth: np.ndarray,
-    centres: np.ndarray,
+    truth: Truth,
     parcels: Parcels,
     positions: np.ndarray,
     rng: np.random.Generator,
 ) -> Tally:
-    """Compare a posterior with true outputs (n_outputs, n_times) and centres (locations)."""
-    posterior = inference.posteriors[0]
+    """Compare a fit with the truth; ``positions`` (n_locations, 3) are in metres."""
+    posterior, outputs = inference.posteriors[0], truth.outputs
     mean, n_times = posterior.mean(), posterior.n_times
     # A window of random length around a time that catches the eye, or anywhere.
     middle = np.abs(mean).max(axis=0).argmax() if rng.random() < 0.5 else rng.integers(n_times)
     window = np.abs(np.arange(n_times) - middle) <= n_times * 0.03 ** rng.random()
     weights = window / window.sum()
-    single = _intervals(posterior, mean, truth, parcels, rng)
-    averaged = _intervals(
-        posterior.summed(weights), mean @ weights[:, None], truth @ weights[:, None], parcels, rng
+    averages = mean @ weights[:, None], outputs @ weights[:, None]
+    ranked, random = np.stack(
+        [
+            _intervals(posterior, mean, outputs, parcels, rng),
+            _intervals(posterior.summed(weights), *averages, parcels, rng),
+        ],
+        axis=2,
+        dtype=np.float32,
     )
-    matches = _matches(inference.sources, centres, positions)
-    z = [[source.least_z(positions, blur)[at] for blur in (None, FLOORS)] for source, at in matches]
-    return Tally(
-        inference.snr,
-        np.stack([single[0], averaged[0]], axis=1).astype(np.float32),
-        np.stack([single[1], averaged[1]]),
-        np.array([source.snr for source, _ in matches]),
-        np.eye(len(Z_EDGES))[_z_bins(np.reshape(z, (-1, 2)))],
-    )
+    return Tally(inference.snr, ranked, random, *_sources(posterior, inference, truth, positions))
 
 
 def _z_bins(z: np.ndarray) -> np.ndarray:
-    return np.searchsorted(Z_EDGES[1:], z)
+    return np.searchsorted(Z_EDGES[1:], np.abs(z))
 
 
 def _intervals(
@@ -90,46 +102,70 @@ def _intervals(
     truth: np.ndarray,
     parcels: Parcels,
     rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Sample values evenly over prominence at each scale, and histogram their widths."""
+) -> np.ndarray:
+    """Return the ranked and the random histograms, shape (2, 3, n_scales, n_prominences, n_z)."""
     maps = [sparse.eye_array(len(mean), format="csr"), *parcels.rows]
     magnitudes = [np.abs(mean), *(np.abs(rows @ mean) for rows in parcels.rows)]
-    peak_times = [values.max(axis=0).argmax() for values in magnitudes]
-    anywhere = rng.permutation(mean.shape[1])[:8]
+    anywhere = rng.permutation(mean.shape[1])[:_N_TIMES]
+    chosen, peak_times = [], []
+    for values in magnitudes:
+        order = np.argsort(-values.max(axis=1))
+        ranks = np.unique(np.geomspace(1, len(order), _N_RANKED).astype(int)) - 1
+        chosen += [order[ranks], rng.permutation(len(order))[:_N_RANDOM]]
+        peak_times += values[order[:3]].argmax(axis=1).tolist()
     times = np.union1d(peak_times, anywhere)
-    shares = np.zeros((len(maps), N_BINS))
-    chosen_rows, chosen_times, strata = [], [], []
-    for scale, (rows, values) in enumerate(zip(maps, magnitudes, strict=True)):
-        prominence = values[:, times] / max(values.max(), 1e-300)
-        ranks = np.rint(AXES.prominence_rank(prominence))
-        bins = np.where(prominence > 0, ranks, N_BINS - 1).astype(int)
-        unbiased = bins[:, np.isin(times, anywhere)].ravel()
-        shares[scale] = np.bincount(unbiased, minlength=N_BINS) / len(unbiased)
-        order = rng.permutation(bins.size)
-        shuffled = bins.ravel()[order]
-        picked = np.concatenate([order[shuffled == b][:_PER_BIN] for b in range(N_BINS)])
-        chosen_rows.append(rows[picked // len(times)])
-        chosen_times.append(picked % len(times))
-        strata.append(scale * N_BINS + bins.ravel()[picked])
-    rows, stratum = sparse.vstack(chosen_rows, format="csr"), np.concatenate(strata)
-    at = np.arange(len(stratum)), np.concatenate(chosen_times)
-    raw, true = posterior.marginals(rows, times), (rows @ truth[:, times])[at]
-    histograms = np.zeros((2, len(maps) * N_BINS, len(Z_EDGES)))
-    widened = raw.widened(FLOORS.relative_error(stratum // N_BINS), posterior.envelope()[times])
-    for histogram, marginals in zip(histograms, (raw, widened), strict=True):
-        z = least_z(marginals.cases()[:, :, at[0], at[1]], true, rng)
-        np.add.at(histogram, (stratum, _z_bins(z)), 1 / np.bincount(stratum)[stratum])
-    return histograms.reshape(2, len(maps), N_BINS, -1), shares
+    rows = sparse.vstack([maps[i // 2][at] for i, at in enumerate(chosen)], format="csr")
+    scale, is_random = np.divmod(np.repeat(np.arange(len(chosen)), [*map(len, chosen)]), 2)
+    true, quantiles = rows @ truth[:, times], posterior.quantiles(rows, times, True)
+    z = least_z(posterior.marginals(rows, times).cases(), true, rng), quantiles.z_of(true)
+    reach, lean = quantiles.reach()
+    prominence = reach / np.array([*map(peak, magnitudes)])[scale, None]
+    bins = np.searchsorted(np.sqrt(PROMINENCES[1:] * PROMINENCES[:-1]), prominence)
+    counted = (is_random == 0)[:, None] | np.isin(times, anywhere)
+    histograms = np.zeros((2, 3, len(maps), len(PROMINENCES), len(Z_EDGES)))
+    for case, each in zip((0, 1 + (np.sign(z[1]) * lean > 0)), z, strict=True):
+        at: Any = is_random[:, None], case, scale[:, None], bins, _z_bins(each)
+        np.add.at(histograms, at, counted)
+    # The ranked rows decide near the peaks, which few random ones reach.
+    histograms[0] += histograms[1]
+    histograms[1] /= histograms[1, 0].sum(axis=(1, 2), keepdims=True)
+    histograms[0] /= np.maximum(histograms[0, 0].sum(axis=2, keepdims=True), 1e-300)
+    return histograms
+
+
+def _sources(
+    posterior: Posterior | ModalPosterior, inference: Inference, truth: Truth, positions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the histograms of regions and of moments, and which sources exist."""
+    regions, moments = np.zeros((2, 3, len(Z_EDGES)))
+    sources = sorted(inference.sources, key=lambda source: -source.support)
+    if not len(truth.centres):  # distributed activity neither is a source nor rules one out
+        return regions, moments, np.zeros((0, 2))
+    z = [source.least_z(positions, posterior.unseen.blur) for source in sources]
+    for i, j in _matches(sources, truth.centres, positions):
+        raw = sources[i].least_z(positions, 0.0)
+        regions[[0, 1], _z_bins(np.array([raw, z[i]])[:, truth.centres[j]])] += 1
+        if truth.moments is not None:
+            moment = Moment(posterior, sources[i], main_direction(posterior.moment(sources[i])))
+            at = np.abs(mean := moment.mean()).argmax(axis=1)
+            true = moment.direction[None] @ truth.moments[j][:, at]
+            least = [moment.quantiles(None, at, unseen).z_of(true) for unseen in (False, True)]
+            moments[[0, 1 + (least[1] * mean[:, at] > 0).item()], _z_bins(np.ravel(least))] += 1
+    free, rows = list(cdist(positions[truth.centres], positions) <= _NEAR), []
+    for source, own in zip(sources, z, strict=True):
+        reached = [own[near].min() for near in free]
+        if exists := min(reached, default=np.inf) < 1.96:
+            free.pop(int(np.argmin(reached)))
+        rows.append((source.support, exists))
+    return regions, moments, np.reshape(rows, (-1, 2))
 
 
 def _matches(
     sources: list[Source], centres: np.ndarray, positions: np.ndarray
-) -> list[tuple[Source, int]]:
-    """Pair the sources that probably exist with true centres, one to one."""
-    likely = [source for source in sources if source.probability >= _LIKELY]
-    if not likely or not len(centres):
-        return []
-    found = [source.mass @ positions[source.centres] for source in likely]
+) -> list[tuple[int, int]]:
+    """Pair the sources that probably exist with true centres, one to one, by their indices."""
+    likely = [i for i, source in enumerate(sources) if source.probability >= _LIKELY]
+    found = np.reshape([sources[i].mass @ positions[sources[i].centres] for i in likely], (-1, 3))
     distances = np.minimum(cdist(found, positions[centres]), _SAME_SOURCE)
     pairs = zip(*linear_sum_assignment(distances), strict=True)
-    return [(likely[i], centres[j]) for i, j in pairs if distances[i, j] < _SAME_SOURCE]
+    return [(likely[i], j) for i, j in pairs if distances[i, j] < _SAME_SOURCE]

@@ -4,12 +4,13 @@ from typing import Any
 
 import mne
 
+from .._utils.seeds import RandomState
 from ..adapters.cleaning import Cleaning
 from ..adapters.evoked import Response, check_response, time_window
 from ..adapters.forward import Loose
 from ..adapters.noise import NoisePriors
 from ..adapters.sensors import Rank
-from ..inverse.options import CalibrationChoice, Options, RandomState, Verbose
+from ..inverse.options import CalibrationChoice, Options, Verbose
 from ..priors.models import Models
 from ..simulation.fields import ForwardError
 from .model_set import build_model_set, check_criterion, make_model_set

@@ -11,6 +11,7 @@ from mne.utils import logger
 from .._utils.lazy import Lazy
 from .._utils.logs import log_level
 from .._utils.parallel import one_thread
+from .._utils.seeds import RandomState, as_seed
 from ..adapters.cleaning import Cleaning
 from ..adapters.evoked import Recording, Response
 from ..adapters.forward import Loose
@@ -20,7 +21,7 @@ from ..engine.evidence import Scorer
 from ..engine.workspace import Workspace
 from ..estimate.classes import Estimate
 from ..inverse.model import InverseModel
-from ..inverse.options import DEFAULTS, CalibrationChoice, Options, RandomState, Verbose, as_seed
+from ..inverse.options import DEFAULTS, CalibrationChoice, Options, Verbose
 from ..priors.models import Model, Models, resolve_models
 from ..simulation.fields import ForwardError
 from .results import Comparison, WindowComparison

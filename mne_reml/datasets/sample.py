@@ -5,6 +5,8 @@ from pathlib import Path
 
 import mne
 
+from .._utils.logs import log_level
+
 
 @dataclass(frozen=True, eq=False)
 class SampleData:
@@ -32,7 +34,6 @@ class SampleData:
     subjects_dir: Path
 
 
-@mne.verbose
 def sample_data(
     path: str | Path | None = None,
     *,
@@ -56,6 +57,11 @@ def sample_data(
     data : SampleData
         The evoked responses, forward model, noise covariance and anatomy.
     """
+    with log_level(verbose):
+        return _load(path, download)
+
+
+def _load(path: str | Path | None, download: bool) -> SampleData:
     root = mne.datasets.sample.data_path(path, update_path=False, download=download)
     if root == Path(""):  # MNE's answer when the dataset is absent
         place = "MNE's data folder" if path is None else path

@@ -11,6 +11,7 @@ from mne.transforms import apply_trans, invert_transform
 from numpy.typing import ArrayLike
 
 from .._utils.compiled import ensure_numba_cache
+from .._utils.logs import log_level
 from .anatomy import SUBJECT, cached_subjects_dir, ensure_subject
 from .conductor import check_spacing, make_forward, make_grid
 from .sensors import make_info, make_noise_cov, parse_sensors
@@ -92,7 +93,6 @@ class Head:
         )
 
 
-@mne.verbose
 def template_head(
     sensors: str | tuple[str, str] = "neuromag",
     spacing: str | float = "ico3",
@@ -136,9 +136,10 @@ def template_head(
     if subjects_dir is None:
         subjects_dir = cached_subjects_dir()
     subjects_dir = Path(subjects_dir).expanduser().resolve()
-    ensure_subject(subjects_dir)
+    with log_level(verbose):
+        ensure_subject(subjects_dir)
 
-    with mne.use_log_level("warning"):
+    with log_level("warning"):
         trans_file = files("mne") / "data" / "fsaverage" / "fsaverage-trans.fif"
         mri_head_t = invert_transform(mne.read_trans(str(trans_file)))
         info = make_info(meg_system, montage)
@@ -150,5 +151,6 @@ def template_head(
             src = make_grid(spacing, subjects_dir, mri_head_t)
         fwd = make_forward(info, src, mri_head_t)
         noise_cov = make_noise_cov(info, fwd)
-    logger.info("Template head: %d channels, %d source locations", fwd["nchan"], fwd["nsource"])
+    with log_level(verbose):
+        logger.info("Template head: %d channels, %d source locations", fwd["nchan"], fwd["nsource"])
     return Head(info, fwd, noise_cov, SUBJECT, subjects_dir)

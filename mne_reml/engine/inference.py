@@ -3,19 +3,22 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import blas
 
+from .._utils.lazy import Lazy
 from ..adapters.evoked import Recording
 from ..core.focal.problem import Draws
 from ..core.focal.search import Configuration, Search
 from ..core.noise.epoch import Epoch, noise_level, whitened_samples
-from ..core.posterior.joint import Background, Posterior, Timeline
+from ..core.posterior.background import Background
+from ..core.posterior.joint import Posterior, Timeline
 from ..core.posterior.mixture import PatchMixture
 from ..core.posterior.modal import ModalPosterior, unexplained_share
 from ..core.posterior.sources import Source, chains_agree, group_patches
+from ..core.posterior.unseen import Moved, Unseen
 from ..core.reml.components import ComponentStack
 from ..core.reml.leadfield import LeadField
 from ..priors import Prior
@@ -40,6 +43,8 @@ class Focus(NamedTuple):
         On every source and its place.
     wants_more : bool
         Whether the data hold more sources than the prior allows.
+    move : callable or None
+        Given a shift in metres and a seed, it displaces the patches, if there are any.
     probability : float
         That there is a response at all. The sources' probabilities include it.
     """
@@ -49,6 +54,7 @@ class Focus(NamedTuple):
     field_error: float
     chains_agree: bool
     wants_more: bool
+    move: Callable[[float, int], Moved] | None
     probability: float = 1.0
 
 
@@ -102,6 +108,13 @@ class Inference:
         """Return the posterior of a weighted sum of the epochs; weights are (n_epochs,)."""
         return self.posteriors[0].contrast(self.posteriors, weights)  # type: ignore[arg-type]
 
+    def allowing(self, gain: float, shift: float, seed: int) -> Inference:
+        """Add the errors that the data cannot show, as :class:`Unseen` describes them."""
+        move = self.focus and self.focus.move
+        unseen = Unseen(gain, shift, Lazy(partial(move, shift, seed)) if move else None)
+        posteriors: Any = [posterior.allowing(unseen) for posterior in self.posteriors]
+        return replace(self, posteriors=posteriors)
+
     def fields(self) -> list[np.ndarray]:
         """Return the field of each epoch's mean in the sensor modes, shape (n_modes, n_times)."""
         return [self._in_modes(posterior.field()) for posterior in self.posteriors]
@@ -131,25 +144,25 @@ def infer(
     recording: Recording,
     rng: np.random.Generator,
     fixed: Mapping[str, float] | None = None,
-    most_draws: int | None = None,
+    simulated: bool = False,
 ) -> Inference:
     """Fit the priors to a recording. ``fixed`` holds the weights of a stationary model.
 
-    ``most_draws`` caps the draws of the default one.
+    A ``simulated`` recording is known to hold a response, and gets a single short chain.
     """
     if recording.observation is None or recording.noise is None:
-        return _infer_stationary(workspace, priors, recording, rng, fixed)
+        return _infer_stationary(workspace, priors, recording, rng, fixed, simulated)
     model = workspace.model(priors, recording.observation.side_by_side)
     fit, draws, focus = ResponseFit(model, recording.observation, recording.noise), None, None
     if model.focal is not None:
         found = fit.configurations[0]
-        draws = found.problem.sample(found.patches, rng, most_draws)
+        draws = found.problem.sample(found.patches, rng, simulated)
     posteriors, whitener = fit.posteriors(draws)
     if draws is not None:
         patches = posteriors[0].patches
         amplitudes = np.dstack([each.amplitudes for each in posteriors]) if patches else None
         focus = _focus(model.lead, fit.search, found, draws, patches, amplitudes)
-        if focus.sources:  # which were drawn given that there is a response
+        if focus.sources and not simulated:  # which were drawn given that there is a response
             odds = fit.response_probability()
             sources = [replace(s, probability=odds * s.probability) for s in focus.sources]
             focus = focus._replace(sources=sources, probability=odds)
@@ -178,11 +191,12 @@ def _focus(
     amplitudes: np.ndarray | None,
 ) -> Focus:
     n_chains = len(draws.restarted)
-    sources, agree = [], int(np.sum(~draws.restarted)) >= min(2, n_chains)
+    sources, agree, move = [], int(np.sum(~draws.restarted)) >= min(2, n_chains), None
     if patches is not None and amplitudes is not None:
         sources = group_patches(patches, lead.positions, lead.spacing, amplitudes)
-        agree &= chains_agree(sources, patches, lead.positions, n_chains)
-    return Focus(sources, draws.trust, search.field_error(found), agree, search.wants_more)
+        agree &= n_chains == 1 or chains_agree(sources, patches, lead.positions, n_chains)
+        move = partial(Moved.draw, patches, draws.candidates, amplitudes, search.dictionary, lead)
+    return Focus(sources, draws.trust, search.field_error(found), agree, search.wants_more, move)
 
 
 def _infer_stationary(
@@ -191,6 +205,7 @@ def _infer_stationary(
     recording: Recording,
     rng: np.random.Generator,
     fixed: Mapping[str, float] | None,
+    simulated: bool,
 ) -> Inference:
     epochs = recording.epochs
     samples, level = whitened_samples(epochs), noise_level(epochs)
@@ -212,7 +227,8 @@ def _infer_stationary(
     energy /= np.median(solution.whitener.diagonal() ** -2.0)
     if model.focal and solution.search and solution.found:
         modes, size = solution.search.modes, lead.n_leading
-        draws, amplitudes = solution.found.problem.sample(solution.found.patches, rng), None
+        found, amplitudes = solution.found, None
+        draws = found.problem.sample(found.patches, rng, simulated)
         if len(draws.candidates):
             in_one_mode = replace(draws, deviations=draws.deviations / np.sqrt(len(modes.noise)))
             whitener = solution.whitener[:size]

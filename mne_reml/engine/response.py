@@ -10,7 +10,7 @@ from ..core.focal.problem import Draws
 from ..core.focal.search import Configuration, Search
 from ..core.noise.observation import Observation
 from ..core.noise.spatial import SpatialNoise
-from ..core.posterior.joint import Background
+from ..core.posterior.background import Background
 from ..core.posterior.mixture import PatchMixture
 from ..core.posterior.modal import ModalPosterior
 from ..core.reml.components import Component, ComponentStack, LowRank

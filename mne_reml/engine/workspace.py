@@ -32,7 +32,7 @@ from ..core.noise.baseline import Baseline
 from ..core.noise.epoch import Epoch
 from ..core.noise.observation import Layout, Observation
 from ..core.noise.trials import TrialNoise
-from ..core.posterior.widths import Parcels
+from ..core.posterior.parcels import Parcels, cut_parcels
 from ..core.reml.components import SourceCovariance
 from ..core.reml.leadfield import SourceComponent
 from ..priors import Context, Focal, Prior
@@ -108,15 +108,14 @@ class Workspace:
         self._lasting = _Shelf(self.context)
         self._recent: list[_Shelf] = []
         self._dictionaries: dict[Focal, tuple[Dictionary, list[str]]] = {}
-        self._parcels: dict[tuple[int, ...], Parcels] = {}
+        self._parcels: dict[tuple[int, ...], tuple[np.ndarray, Parcels]] = {}
 
-    def parcels(self, counts: tuple[int, ...]) -> Parcels:
-        """Return the stand-ins for labels on which calibration measures coverage."""
+    def parcels(self, counts: tuple[int, ...]) -> tuple[np.ndarray, Parcels]:
+        """Return calibration's stand-ins for labels: each location's parcels, and their means."""
         if counts not in self._parcels:
+            owners = cut_parcels(counts, self.lead.positions, self.anatomy.graph)
             normals = None if self.lead.vector else self.space.normals
-            self._parcels[counts] = Parcels.build(
-                counts, self.lead.positions, normals, self.anatomy.graph
-            )
+            self._parcels[counts] = owners, Parcels.of(owners, normals)
         return self._parcels[counts]
 
     def prepare(self, priors: Sequence[Prior]) -> None:
@@ -247,6 +246,8 @@ class Workspace:
             observation = trials.informed(
                 observation, noise, self.lead.spectrum[:size], layout.window
             )
+            negated = partial(trials.negated, observation, noise, layout.window)
+            recording = replace(recording, negated=negated)
         return replace(recording, observation=observation, noise=noise)
 
     def _completed(self, recording: Recording) -> Recording:

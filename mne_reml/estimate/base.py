@@ -1,6 +1,7 @@
 """What an estimate with uncertainty can do."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any, Self
 
 import mne
@@ -11,6 +12,7 @@ from scipy import sparse
 from .._io import storage
 from .._io.targets import PathLike, atomic, names_folder
 from .._utils.logs import log_level
+from .._utils.seeds import RandomState
 from .._utils.summaries import Summarized, counted, time_span
 from ..adapters.evoked import time_window
 from ..adapters.space import PlainEstimate, Space
@@ -67,6 +69,30 @@ class UncertainEstimate(CarriesUncertainty, Summarized):
         """
         lower, upper = self._required_state()[0].interval(level, calibrated)
         return self._plain(lower), self._plain(upper)
+
+    def draws(
+        self, n_draws: int = 20, *, calibrated: bool = True, random_state: RandomState = 0
+    ) -> Iterator[PlainEstimate]:
+        """Yield currents that could be the true ones, each drawn jointly over places and times.
+
+        Parameters
+        ----------
+        n_draws : int
+            How many.
+        calibrated : bool
+            If False, draw from the model's own posterior.
+        random_state : int, generator or None
+            Seeds the draws.
+
+        Returns
+        -------
+        iterator of source estimates
+            Plain MNE estimates in A·m, made one by one. Their quantiles are the bounds of
+            :meth:`credible_interval`.
+        """
+        (uncertainty, space), timing = self._required_state(), (self.tmin, self.tstep)
+        batches = uncertainty.draws(n_draws, calibrated, random_state)
+        return (space.plain_estimate(draw.copy(), *timing) for batch in batches for draw in batch)
 
     def credible_regions(self, level: float = 0.95, *, calibrated: bool = True) -> list[Region]:
         """Return a region for the centre of each source that a focal prior found.
@@ -128,7 +154,7 @@ class UncertainEstimate(CarriesUncertainty, Summarized):
         Returns
         -------
         LabelTimeCourses
-            With ``data``, ``variance`` and ``credible_interval``.
+            With ``data``, bands, draws, and intervals on what is derived from them.
         """
         uncertainty, space = self._required_state()
         modes = ("mean_flip", "mean") if self.data.ndim == 2 and space.n_surfaces else ("mean",)
@@ -141,7 +167,7 @@ class UncertainEstimate(CarriesUncertainty, Summarized):
         names, weights = label_weights(labels, space, mode, allow_empty, src)
         data = (weights @ self.data.reshape(len(space), -1)).reshape(-1, *self.data.shape[1:])
         mapped = uncertainty.mapped(weights, self._n_components)
-        return LabelTimeCourses(names, self.times.copy(), data, mapped)
+        return LabelTimeCourses(names, self.times.copy(), data, mapped, uncertainty, weights)
 
     def time_average(self, tmin: float | None = None, tmax: float | None = None) -> Self:
         """Average over a window, allowing for the correlation between its samples.

@@ -10,7 +10,7 @@ from scipy import sparse, special
 from .._io.targets import PathLike
 from .._utils.logs import log_level
 from ..adapters.space import Space
-from ..core.posterior.widths import z_of
+from ..core.posterior.levels import z_of
 from .base import UncertainEstimate
 from .carrying import accept_as_operand
 from .fit import Fit

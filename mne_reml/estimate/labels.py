@@ -1,6 +1,6 @@
 """Label time courses with their own uncertainty."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,13 +8,15 @@ import mne
 import numpy as np
 from scipy import sparse
 
+from .._utils.seeds import RandomState
 from .._utils.summaries import Summarized, counted, some_names, time_span
 from ..adapters.space import AnyLabel, Space
+from .claims import Interval, UncertainCourses
 from .uncertainty import Uncertainty
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LabelTimeCourses(Summarized):
+class LabelTimeCourses(UncertainCourses, Summarized):
     """The mean current of labels over time.
 
     Attributes
@@ -31,31 +33,109 @@ class LabelTimeCourses(Summarized):
     times: np.ndarray
     data: np.ndarray
     _uncertainty: Uncertainty = field(repr=False)
+    # That of the locations, and their weights (n_labels, n_locations) in the means.
+    _of_locations: Uncertainty = field(repr=False)
+    _weights: sparse.csr_array = field(repr=False)
+
+    @property
+    def _courses(self) -> np.ndarray:
+        return self.data
+
+    @property
+    def _row_names(self) -> list[str]:
+        if self.data.ndim == 2:
+            return self.names
+        return [f"{name} ({axis})" for name in self.names for axis in "xyz"]
 
     @property
     def variance(self) -> np.ndarray:
         """The model's posterior variance in (A·m)², shaped like ``data``."""
         return self._uncertainty.variance().reshape(self.data.shape)
 
-    def credible_interval(
-        self, level: float = 0.95, *, calibrated: bool = True
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the bounds that hold each value with probability ``level``.
+    def rms(
+        self,
+        level: float = 0.95,
+        *,
+        tmin: float | None = None,
+        tmax: float | None = None,
+        n_draws: int = 400,
+        random_state: RandomState = 0,
+    ) -> Interval:
+        """Return each label's root-mean-square current, in which opposite signs do not cancel.
 
         Parameters
         ----------
         level : float
             Between 0 and 1.
-        calibrated : bool
-            If False, return the model's own intervals.
+        tmin, tmax : float, optional
+            The mean is over the label's locations and this window, in seconds.
+        n_draws, random_state
+            As in :meth:`draws`. Each draw is of all those locations, so many labels take time.
 
         Returns
         -------
-        lower, upper : ndarray
-            Shaped like ``data``, in A·m.
+        Interval
+            In A·m, shape (n_labels,). The estimate is the median over the draws.
         """
-        lower, upper = self._uncertainty.interval(level, calibrated)
-        return lower.reshape(self.data.shape), upper.reshape(self.data.shape)
+        return Interval.of_draws(self._rms(self._weights, tmin, tmax, n_draws, random_state), level)
+
+    def laterality(
+        self,
+        left: str | Sequence[str],
+        right: str | Sequence[str],
+        level: float = 0.95,
+        *,
+        tmin: float | None = None,
+        tmax: float | None = None,
+        n_draws: int = 400,
+        random_state: RandomState = 0,
+    ) -> Interval:
+        """Return (L − R) / (L + R), of the root-mean-square currents on two sides.
+
+        Parameters
+        ----------
+        left, right : str or list of str
+            The names of the labels on each side.
+        level, tmin, tmax, n_draws, random_state
+            As in :meth:`rms`.
+
+        Returns
+        -------
+        Interval
+            From −1, all on the right, to 1, all on the left.
+        """
+        sides = [[side] if isinstance(side, str) else list(side) for side in (left, right)]
+        if not all(sides) or not {*sides[0], *sides[1]} <= set(self.names):
+            raise ValueError(
+                f"Name labels among {some_names(self.names)} for each side; got {left!r} and "
+                f"{right!r}."
+            )
+        members = sparse.csr_array([np.isin(self.names, side) * 1.0 for side in sides])
+        both = self._rms(members @ abs(self._weights), tmin, tmax, n_draws, random_state)
+        index = (both[:, 0] - both[:, 1]) / np.maximum(both.sum(axis=1), 1e-300)
+        return Interval.of_draws(index, level)
+
+    def _rms(
+        self,
+        weights: sparse.csr_array,
+        tmin: float | None,
+        tmax: float | None,
+        n_draws: int,
+        random_state: RandomState,
+    ) -> np.ndarray:
+        """Return draws (n_draws, n_rows) over the locations that each row of weights holds."""
+        used, whole = np.unique(weights.indices), self._of_locations
+        if not len(used):
+            raise ValueError("These labels hold none of the estimate's sources.")
+        members = (weights[:, used] != 0).astype(float)
+        rows = sparse.eye_array(weights.shape[1], format="csr")[used]
+        part = whole.with_view(times=whole.view.times[self._window(tmin, tmax)])
+        part = part.mapped(rows, 3 if self.data.ndim == 3 else 1)
+        powers = [
+            np.mean(batch**2, axis=2).reshape(len(batch), len(used), -1).sum(axis=2)
+            for batch in part.draws(n_draws, True, random_state)
+        ]
+        return np.sqrt(np.vstack(powers) @ members.T / np.maximum(members.sum(axis=1), 1))
 
     def _summary(self) -> dict[str, str]:
         return {

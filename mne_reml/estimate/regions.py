@@ -1,21 +1,26 @@
 """Credible regions: where each source's centre lies."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import mne
 import numpy as np
 
 from ..adapters.space import Space
-from ..core.focal.geometry import unit
 from ..core.posterior.joint import Posterior
+from ..core.posterior.levels import LevelMaps, z_of
 from ..core.posterior.modal import ModalPosterior
-from ..core.posterior.widths import z_of
+from ..core.posterior.moment import Moment
+from ..core.posterior.sources import main_direction
+from ..core.posterior.width_table import WidthTable
+from .claims import Interval, UncertainCourses
 from .uncertainty import Uncertainty
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
+class Region(UncertainCourses):
     """The locations that hold one source's centre with probability ``level``, if it exists.
+
+    Its bands, draws and peaks are those of ``time_course``, also given that the source exists.
 
     Attributes
     ----------
@@ -52,6 +57,32 @@ class Region:
     time_course: np.ndarray
     times: np.ndarray
     _space: Space = field(repr=False)
+    _uncertainty: Uncertainty = field(repr=False)
+
+    @property
+    def _courses(self) -> np.ndarray:
+        return self.time_course
+
+    @property
+    def _row_names(self) -> list[str]:
+        return ["moment"]
+
+    def extent_interval(self, level: float = 0.95) -> Interval:
+        """Return the source's own radius, which MEG and EEG tell only roughly.
+
+        Parameters
+        ----------
+        level : float
+            Between 0 and 1.
+
+        Returns
+        -------
+        Interval
+            In metres. It cannot reach far beyond the ``extents`` of the focal prior.
+        """
+        moment = self._uncertainty.view.base
+        assert isinstance(moment, Moment)
+        return Interval.of_draws(moment.extents(), level, self.extent)
 
     @property
     def vertices(self) -> list[np.ndarray]:
@@ -120,31 +151,38 @@ def credible_regions(
         )
     if view.rows is not None:
         raise ValueError("Ask for regions before morph or in_label; region.to_label() morphs.")
-    regions = []
+    regions, maps = [], uncertainty.maps(calibrated and bool(uncertainty.sources))
     for source in uncertainty.sources:
         assert space.positions is not None and space.normals is not None
-        calibration = uncertainty.calibration() if calibrated else None
-        z = source.least_z(space.positions, calibration.maps.floors if calibration else None)
-        width = calibration.maps.region_z(level, source.snr) if calibration else nominal
+        blur, width, probability = 0.0, nominal, source.probability
+        if isinstance(maps, LevelMaps):
+            blur, width = view.base.unseen.blur, float(maps.at(maps.regions, nominal))
+            probability = maps.probability(source.support)
+        elif isinstance(maps, WidthTable):
+            blur = float(np.hypot(maps.blur, maps.blur_of_extent * source.extent))
+            width = maps.region_z(nominal, source.snr)
+        z = source.least_z(space.positions, blur)
         inside = space.subset(np.flatnonzero(z <= width))
         points, peak = space.positions[z <= width], int(z.argmin())
         part = int(np.searchsorted(space.starts, peak, side="right")) - 1
         moment = view.base.moment(source)
-        direction = unit(np.linalg.eigh(moment @ moment.T)[1][:, -1])
+        direction = main_direction(moment)
         direction *= np.copysign(1, direction @ space.normals[peak])
+        of_moment = replace(view, base=Moment(view.base, source, direction.copy()), offset=0.0)
         regions.append(
             Region(
-                source.probability,
+                probability,
                 level,
                 (part, int(np.concatenate(space.vertices)[peak])),
-                space.positions[peak],
+                space.positions[peak].copy(),
                 float(np.linalg.norm(points - points.mean(axis=0), axis=1).max()),
                 source.extent,
                 source.snr,
                 direction,
                 view.factor * direction @ moment[:, view.times],
-                times,
+                times.copy(),
                 inside,
+                replace(uncertainty, view=of_moment),
             )
         )
     return regions

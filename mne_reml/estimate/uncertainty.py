@@ -1,20 +1,34 @@
 """A posterior together with what calibrates it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse, special
 
 from .._utils.lazy import Lazy
+from .._utils.limits import check_limit
 from .._utils.parallel import one_thread
+from .._utils.seeds import RandomState, as_seed
 from ..adapters.space import Space
 from ..calibration.record import Calibration
 from ..core.posterior.combined import GroupMean, View
+from ..core.posterior.levels import LevelMaps, z_of
 from ..core.posterior.marginals import Marginals
+from ..core.posterior.moment import Moment
+from ..core.posterior.parcels import Parcels, cut_parcels, peak
+from ..core.posterior.quantiles import Quantiles
 from ..core.posterior.sources import Source
-from ..core.posterior.widths import z_of
+from ..core.posterior.width_table import WidthTable
+
+type Bounds = tuple[np.ndarray, np.ndarray]
+type Maps = LevelMaps | WidthTable | None
+
+_BATCH_VALUES = 2_000_000  # drawn at once
+_SIMULTANEOUS_DRAWS = 1000  # at least
+_MOST_DRAWN_VALUES = 2e10  # some minutes' worth
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +88,11 @@ class Uncertainty:
             return "intervals calibrated on first use"
         return "raw intervals" if self.calibration() is None else "calibrated intervals"
 
+    def maps(self, calibrated: bool) -> Maps:
+        """Return the calibration's maps, if they are wanted and there are any."""
+        calibration = self.calibration() if calibrated else None
+        return None if calibration is None else calibration.maps
+
     @cached_property
     def marginals(self) -> Marginals:
         """The marginals before the view's factor and offset."""
@@ -82,7 +101,7 @@ class Uncertainty:
 
     def mean(self) -> np.ndarray:
         """Return the mean, shape (n_rows, n_times)."""
-        return self.view.factor * self.marginals.mean + self.view.offset
+        return self.view.factor * self._mean + self.view.offset
 
     def variance(self) -> np.ndarray:
         """Return the model's variance, shape (n_rows, n_times)."""
@@ -90,47 +109,145 @@ class Uncertainty:
         variance *= self.view.factor**2
         return variance
 
-    def interval(self, level: float, calibrated: bool) -> tuple[np.ndarray, np.ndarray]:
+    def interval(self, level: float, calibrated: bool, simultaneous: bool = False) -> Bounds:
         """Return the lower and upper bounds, each of shape (n_rows, n_times)."""
-        view, marginals = self.view, self.marginals
-        z: float | np.ndarray = z_of(level)
-        calibration = self.calibration() if calibrated else None
-        if isinstance(view.base, GroupMean):
-            z = float(special.stdtrit(len(view.base.subjects) - 1, 0.5 + level / 2))
-        elif calibration is not None:
-            marginals, scales, prominence = self._strata
-            z = calibration.maps.interval_z(level, self.averaged, self.snr, scales, prominence)
-        bounds = marginals.interval(z)
-        if view.factor != 1 or np.any(view.offset):
-            for bound in bounds:
-                bound *= view.factor
-                bound += view.offset
-        return bounds if view.factor >= 0 else (bounds[1], bounds[0])
+        z, maps = z_of(level), self.maps(calibrated)
+        with one_thread():
+            lower, upper = self._band(level, maps) if simultaneous else self._bounds(z, maps)
+            lower = self._in_view(np.minimum(lower, self._mean, out=lower))
+            upper = self._in_view(np.maximum(upper, self._mean, out=upper))
+        return (lower, upper) if self.view.factor >= 0 else (upper, lower)
+
+    def draws(
+        self, count: int, calibrated: bool, random_state: RandomState
+    ) -> Iterator[np.ndarray]:
+        """Check the request, then yield joint draws in batches (n, n_rows, n_times)."""
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise ValueError(f"n_draws must be a positive integer, got {count!r}.")
+        check_limit("draws", int(count))
+        maps, seed = self.maps(calibrated), as_seed(random_state)
+        if maps is None and not isinstance(self.view.base, GroupMean):
+            return map(self._in_view, self._batches(int(count), False, seed))
+        with one_thread():
+            own, wanted = self._quantiles(maps is not None), self._calibrated(maps)
+        # Each value keeps its rank, so the draws stay joint and agree with the intervals.
+        batches = self._batches(int(count), maps is not None, seed)
+        return (self._in_view(wanted.at(own.z_of(batch))) for batch in batches)
+
+    def all_draws(self, count: int, calibrated: bool, random_state: RandomState) -> np.ndarray:
+        """Return joint draws, shape (count, n_rows, n_times)."""
+        batches, start = self.draws(count, calibrated, random_state), 0
+        check_limit("output values (sources × samples)", count * self._mean.size)
+        values = np.empty((count, *self._mean.shape))
+        for batch in batches:
+            values[start : (start := start + len(batch))] = batch
+        return values
+
+    def _batches(self, count: int, unseen: bool, seed: int) -> Iterator[np.ndarray]:
+        size, view = max(1, _BATCH_VALUES // self._mean.size), self.view
+        sizes = np.diff(np.r_[0:count:size, count]).tolist()
+        stream = view.base.draws(view.rows, view.times, unseen, sizes, np.random.default_rng(seed))
+        for _ in sizes:
+            with one_thread():
+                batch = next(stream)
+            yield batch
+
+    def _band(self, level: float, maps: Maps) -> Bounds:
+        """Return bounds that hold whole draws; each row and side fails as often (Beran 1988)."""
+        own, wanted = self._quantiles(maps is not None), self._calibrated(maps)
+        count = max(_SIMULTANEOUS_DRAWS, int(np.ceil(2 * len(own.mean) / (1 - level))))
+        if count * own.mean.size > _MOST_DRAWN_VALUES:
+            raise ValueError(
+                f"A simultaneous band at {level} over {own.mean.size:,} values needs too many "
+                "draws. Ask for fewer labels, a shorter window or a lower level."
+            )
+        batches = map(own.z_of, self._batches(count, maps is not None, 0))
+        reached = np.vstack([np.hstack([-z.min(axis=2), z.max(axis=2)]) for z in batches])
+        order = np.argsort(-reached, axis=0)
+        # A new draw passes the k-th largest about as often as one of these is among the k largest.
+        best_ranks = np.sort(np.argsort(order, axis=0).min(axis=1))
+        kth = max(best_ranks[int((1 - level) * count)] - 1, 0)
+        limits = np.maximum(np.take_along_axis(reached, order[[kth]], axis=0)[0], z_of(level))
+        below, above = limits.reshape(2, -1, 1)
+        # Sixty simulations cannot show that a posterior is too wide so far out.
+        lower = np.minimum(own.at(-below), wanted.at(-below))
+        return lower, np.maximum(own.at(above), wanted.at(above))
+
+    def _calibrated(self, maps: Maps) -> Quantiles:
+        return Quantiles.of_bounds(partial(self._bounds, maps=maps))
+
+    def _in_view(self, values: np.ndarray) -> np.ndarray:
+        """Apply the view's factor and offset, in place."""
+        if self.view.factor != 1 or np.any(self.view.offset):
+            values *= self.view.factor
+            values += self.view.offset
+        return values
+
+    def _bounds(self, z: float, maps: Maps) -> Bounds:
+        """Return the quantiles that achieve a nominal z."""
+        base = self.view.base
+        below: float | np.ndarray = z
+        above: float | np.ndarray = z
+        if isinstance(base, GroupMean):
+            below = above = -special.stdtrit(len(base.subjects) - 1, special.ndtr(-min(z, 8.0)))
+        elif isinstance(base, Moment):
+            if isinstance(maps, LevelMaps):
+                below, above = maps.moment_z(z, self._reach[1])
+        elif isinstance(maps, LevelMaps):
+            (scales, peaks), (reach, lean) = self._scales, self._reach
+            prominence = reach / np.maximum(peaks, 1e-300)[:, None]
+            below, above = maps.interval_z(z, self.averaged, scales, prominence, lean)
+        elif isinstance(maps, WidthTable):
+            marginals, scales, prominence = self._floored
+            widths = maps.interval_z(z, self.averaged, self.snr, scales, prominence)
+            return marginals.interval(widths)
+        else:
+            return self.marginals.interval(z)
+        quantiles = self._quantiles(maps is not None)
+        return quantiles.at(-below), quantiles.at(above)
 
     @cached_property
-    def _strata(self) -> tuple[Marginals, np.ndarray, np.ndarray]:
-        """The widened marginals, and the scale and prominence of their uncertain rows.
-
-        Prominence is judged against the whole estimate, so that a value's interval is the
-        same whichever other rows and times are asked for.
-        """
-        view, marginals, calibration = self.view, self.marginals, self.calibration()
-        assert calibration is not None
-        axes, floors = calibration.maps.axes, calibration.maps.floors
+    def _mean(self) -> np.ndarray:
         with one_thread():
-            envelope = view.base.envelope()[view.times]
-            is_whole = view.rows is None and len(view.times) == view.base.n_times
-            whole = marginals.mean if is_whole else view.base.mean()
+            return self.view.base.mean(self.view.rows, self.view.times)
+
+    def _quantiles(self, unseen: bool) -> Quantiles:
+        known, view = vars(self).setdefault("_known_quantiles", {}), self.view
+        if unseen not in known:
+            known[unseen] = view.base.quantiles(view.rows, view.times, unseen)
+        return known[unseen]  # type: ignore[no-any-return]
+
+    @cached_property
+    def _scales(self) -> tuple[np.ndarray, np.ndarray]:
+        """The scale of each row, and the peak of such rows.
+
+        That is the whole estimate's, so that a value's interval is the same whichever other rows
+        and times are asked for.
+        """
+        view, origin, maps = self.view, self.origin, self.maps(True)
+        assert maps is not None and origin.positions is not None
+        is_whole = view.rows is None and len(view.times) == view.base.n_times
+        whole = self._mean if is_whole else view.base.mean()
         if view.rows is None:
-            scales = np.zeros(len(whole))
-            reference = np.full(len(whole), max(whole.max(), -whole.min()))
+            return np.zeros(len(whole)), np.full(len(whole), peak(whole))
+        if isinstance(maps, LevelMaps):
+            owners = maps.parcels
         else:
-            parcels = self.origin.parcels(axes.parcel_counts, vector=len(whole) > len(self.origin))
-            scales, totals = parcels.locate(view.rows)
-            peaks = np.log(parcels.peaks(whole))
-            reference = totals * np.exp(np.interp(scales, np.arange(len(peaks)), peaks))
-        marginals = marginals.widened(floors.relative_error(scales), envelope)
+            owners = cut_parcels(tuple(maps.parcel_counts), origin.positions)
+        parcels = Parcels.of(owners, None if len(whole) > len(origin) else origin.normals)
+        return parcels.locate(view.rows, whole)
+
+    @cached_property
+    def _reach(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._quantiles(True).reach()
+
+    @cached_property
+    def _floored(self) -> tuple[Marginals, np.ndarray, np.ndarray]:
+        """For a width table: the marginals with its floors, and the strata of uncertain rows."""
+        (scales, peaks), table = self._scales, self.maps(True)
+        assert isinstance(table, WidthTable)
+        envelope = self.view.base.envelope()[self.view.times]
+        marginals = self.marginals.widened(table.relative_error(scales), envelope)
         rows = marginals.uncertain_rows()
-        prominence = np.abs(marginals.mean[rows])
-        prominence /= np.maximum(reference[rows], 1e-300)[:, None]
+        prominence = np.abs(marginals.mean[rows]) / np.maximum(peaks[rows], 1e-300)[:, None]
         return marginals, scales[rows], prominence

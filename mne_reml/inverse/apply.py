@@ -6,6 +6,7 @@ import numpy as np
 from .._utils.limits import check_limit
 from .._utils.logs import log_level
 from .._utils.parallel import one_thread
+from .._utils.seeds import RandomState
 from ..adapters.channels import usable_info
 from ..adapters.cleaning import Cleaning
 from ..adapters.evoked import Response, check_finite, check_response, time_window
@@ -17,7 +18,7 @@ from ..estimate.classes import Estimate
 from ..priors.resolve import Priors, resolve_priors
 from ..simulation.fields import ForwardError
 from .model import InverseModel
-from .options import CalibrationChoice, Options, RandomState, Verbose
+from .options import CalibrationChoice, Options, Verbose
 
 
 def make_inverse_model(

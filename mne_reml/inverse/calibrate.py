@@ -1,6 +1,5 @@
 """Calibrate a model on request: on sources like those in some data, or on a user's own."""
 
-import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,14 +8,16 @@ import mne
 import numpy as np
 from scipy.spatial import KDTree
 
+from .._utils.logs import log_level
 from .._utils.parallel import one_thread
-from ..calibration.fitting import fit_calibration
+from .._utils.seeds import RandomState, as_seed
+from ..adapters.evoked import Response
 from ..calibration.record import Calibration
-from ..calibration.tally import Tally
+from ..calibration.tally import Tally, Truth
 from ..engine.workspace import Workspace
-from .automatic_calibration import N_SIMULATIONS, score_inference
+from .automatic_calibration import N_SIMULATIONS
 from .model import InverseModel
-from .options import RandomState, Verbose, as_seed
+from .options import Verbose
 
 type Simulate = Callable[[np.random.Generator], tuple]
 _FURTHEST_CENTRE = 0.03  # m; from any location, beyond which a centre is surely a mistake
@@ -24,11 +25,11 @@ _FURTHEST_CENTRE = 0.03  # m; from any location, beyond which a centre is surely
 
 def calibrate(
     model: InverseModel,
-    like: mne.Evoked | Simulate,
+    like: Response | Simulate,
     *,
     tmin: float | None = None,
     tmax: float | None = None,
-    n_simulations: int = N_SIMULATIONS["focal"],
+    n_simulations: int | None = None,
     pooled: bool = False,
     random_state: RandomState = 0,
     n_jobs: int | None = None,
@@ -43,9 +44,9 @@ def calibrate(
     ----------
     model : InverseModel
         From :func:`make_inverse_model`. It keeps whatever calibration it had.
-    like : mne.Evoked or callable
+    like : mne.Evoked, mne.Epochs or callable
         With a response, the population is that of ``calibration="auto"``: the kind of activity
-        that it supports, with the model's forward error.
+        that it supports, with the model's forward error. Trials lend their own noise.
 
         Otherwise a :class:`mne_reml.simulation.Simulator`, or any function that takes a NumPy
         generator and returns ``(evoked, truth)`` or ``(evoked, truth, centres)``. The truth is
@@ -55,8 +56,9 @@ def calibrate(
         generator.
     tmin, tmax : float, optional
         The window that is fitted, in seconds.
-    n_simulations : int
-        From 10 to 100,000. Each costs about one estimate.
+    n_simulations : int, optional
+        From 10 to 100,000; each costs less than an estimate. By default, as many as
+        ``calibration="auto"`` runs, or 120 with a simulator.
     pooled : bool
         Fit one map for all values, whatever their prominence, as Huseynov et al. do. It needs
         a simulator. With focal sources the silent locations then decide, and the intervals at
@@ -78,32 +80,34 @@ def calibrate(
         raise TypeError(
             f"model must come from make_inverse_model(info, fwd, ...), got {type(model).__name__}."
         )
-    if not isinstance(like, mne.Evoked) and not callable(like):
+    is_response = isinstance(like, mne.Evoked | mne.BaseEpochs)
+    if not is_response and not callable(like):
         raise TypeError(
-            "Calibrate on an mne.Evoked, a Simulator, or a function of a random generator; "
+            "Calibrate on an mne.Evoked or Epochs, a Simulator, or a function of a generator; "
             f"got {type(like).__name__}."
         )
-    if not isinstance(n_simulations, int | np.integer):
+    if not isinstance(n_simulations, int | np.integer | None):
         raise TypeError(f"n_simulations must be an integer, got {n_simulations!r}.")
-    if pooled and isinstance(like, mne.Evoked):
+    if pooled and is_response:
         raise ValueError("pooled=True needs a simulator; a response is calibrated by prominence.")
-    seed, n_simulations = as_seed(random_state), int(n_simulations)
-    with mne.use_log_level(verbose):
-        if isinstance(like, mne.Evoked):
+    seed = as_seed(random_state)
+    with log_level(verbose):
+        if is_response:
             return _like_data(model, like, tmin, tmax, n_simulations, seed, n_jobs)
         _check_simulator(model._workspace, like, tmin, tmax)
         name = getattr(like, "__name__", type(like).__name__)
         trial = partial(_trial, model, like, tmin, tmax)
         description = {"simulator": name, "pooled": bool(pooled)}
-        return fit_calibration(trial, n_simulations, seed, n_jobs, description, pooled)
+        count = 2 * N_SIMULATIONS["focal"] if n_simulations is None else int(n_simulations)
+        return model._calibrator.run(trial, count, seed, n_jobs, description, pooled=pooled)
 
 
 def _like_data(
     model: InverseModel,
-    evoked: mne.Evoked,
+    evoked: Response,
     tmin: float | None,
     tmax: float | None,
-    n_simulations: int,
+    n_simulations: int | None,
     seed: int,
     n_jobs: int | None,
 ) -> Calibration:
@@ -111,9 +115,7 @@ def _like_data(
         recording = model._workspace.read(evoked, tmin, tmax)
         inference = model._infer(recording)
     likeness = model._calibrator.judge(recording, inference)
-    calibrator = copy.copy(model._calibrator)
-    calibrator.seed = seed
-    return calibrator.simulate(likeness, n_simulations, n_jobs, recording, inference)
+    return model._calibrator.simulate(likeness, recording, n_simulations, seed, n_jobs)
 
 
 def _check_simulator(
@@ -148,16 +150,15 @@ def _trial(
     tmin: float | None,
     tmax: float | None,
     rng: np.random.Generator,
-    quantile: float,
+    quantiles: tuple[float, float],
 ) -> Tally:
-    """Simulate, invert and score once. A user's simulator sets its own SNR, not the quantile."""
+    """Simulate, invert and score once. A user's simulator has no use for the quantiles."""
     workspace = model._workspace
-    with mne.use_log_level("warning"):
+    with log_level("warning"):
         evoked, truth, centres = _unpack(workspace, simulator(rng))
         recording = workspace.read(evoked, tmin, tmax)
-        inference = model._infer(recording)
     fitted = truth[:, np.isin(evoked.times, recording.times)]
-    return score_inference(workspace, inference, fitted, centres, rng)
+    return model._calibrator.trials.score(recording, Truth(fitted, centres), rng)
 
 
 def _unpack(workspace: Workspace, result: Any) -> tuple[mne.Evoked, np.ndarray, np.ndarray]:

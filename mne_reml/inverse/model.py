@@ -10,6 +10,7 @@ from mne.utils import logger
 from .._utils.lazy import Lazy
 from .._utils.logs import log_level
 from .._utils.parallel import one_thread
+from .._utils.seeds import as_seed
 from .._utils.summaries import Summarized, counted
 from ..adapters.evoked import Recording, Response
 from ..calibration.record import Calibration
@@ -20,11 +21,12 @@ from ..estimate.classes import Estimate
 from ..priors import Focal, Prior
 from ..simulation.fields import ForwardError
 from .automatic_calibration import Calibrator
+from .calibration_fit import check_calibration
 from .conditions import Conditions, Evokeds, name_conditions
 from .fit_report import report_fit, warn_of_faults
 from .joint import JointFit
 from .kernel import Kernel
-from .options import DEFAULTS, Options, Verbose, as_seed, checked_calibration
+from .options import DEFAULTS, Options, Verbose, checked_calibration
 
 
 class InverseModel(Summarized):
@@ -49,6 +51,8 @@ class InverseModel(Summarized):
             raise TypeError(
                 f"forward_error must be like ForwardError(shift=0.004), got {forward_error!r}."
             )
+        if isinstance(self._calibration, Calibration):
+            check_calibration(self._calibration, workspace, self.priors)
         error = forward_error or ForwardError.usual(workspace.sensors.info.get_channel_types())
         self._calibrator = Calibrator(workspace, self.priors, error, self._seed, options.n_jobs)
         with one_thread():
@@ -189,6 +193,8 @@ class InverseModel(Summarized):
     def _fit_jointly(self, recording: Recording, weights: Mapping[str, float] | None) -> JointFit:
         """Fit one prior to the epochs of a recording, and report on it."""
         workspace, inference = self._workspace, self._infer(recording, weights)
+        if self._calibration is not None:
+            inference = self._calibrator.trials.allowing(inference, self._seed)
         fitted = recording, inference
         evidence = Lazy(partial(log_evidence, workspace, self.priors, *fitted, self._seed))
         calibration: Lazy[Calibration | None]

@@ -5,15 +5,13 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from .._io.targets import PathLike
+from .._utils.seeds import RandomState
 from ..calibration.record import Calibration, read_calibration
 from ..engine.workspace import WorkspaceOptions
 from ..simulation.fields import ForwardError
 
 type CalibrationChoice = Calibration | PathLike | None
-type RandomState = int | np.random.Generator | np.random.RandomState | None
 type Verbose = bool | str | int | None
 
 
@@ -33,19 +31,6 @@ class Options(WorkspaceOptions):
 
 
 DEFAULTS = Options()
-
-
-def as_seed(random_state: RandomState) -> int:
-    """Reduce any source of randomness to one integer."""
-    if isinstance(random_state, int | np.integer) and random_state >= 0:
-        return int(random_state)
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31 - 1))
-    if random_state is None or isinstance(random_state, np.random.Generator):
-        return int(np.random.default_rng(random_state).integers(2**31))
-    raise ValueError(
-        f"random_state must be a non-negative integer, a generator or None, got {random_state!r}."
-    )
 
 
 def checked_calibration(calibration: CalibrationChoice) -> Calibration | str | None:

@@ -82,17 +82,9 @@ class PatchSampler:
 def draw_distributed(
     covariance: SourceCovariance, axes: np.ndarray, n_times: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Draw currents (n_locations, 3, n_times) from a prior, independently at each time.
-
-    A prior given as a full matrix has no square root at hand, so its variances alone are used.
-    """
+    """Draw currents (n_locations, 3, n_times) from a prior, independently at each time."""
     n_locations, _, n_latents = axes.shape
-    if covariance.factored:
-        white = rng.standard_normal((covariance.matrix.shape[1], n_latents * n_times), np.float32)
-        latents = covariance.matrix @ white
-    else:
-        white = rng.standard_normal((n_locations, n_latents * n_times), np.float32)
-        latents = np.sqrt(covariance.diagonal())[:, None] * white
+    latents = covariance.draw(n_latents * n_times, rng)
     return axes @ latents.reshape(n_locations, n_latents, n_times)
 
 

@@ -48,14 +48,31 @@ class ForwardError:
         ----------
         ch_types : iterable of str
             The types of the channels. EEG alone errs more: the skull's conductivity is known only
-            to a factor of two, which scales the fields and moves sources in depth.
+            to a factor of two, which scales the fields.
 
         Returns
         -------
         ForwardError
-            4 mm, 2° and 10% with MEG; 5 mm, 2° and 35% for EEG alone.
+            5 mm and 2°, which allow for the coregistration and the conductor; 10% with MEG, and
+            35% for EEG alone.
         """
-        return cls(0.005, 2.0, 0.35) if set(ch_types) == {"eeg"} else cls(0.004, 2.0, 0.1)
+        return cls(0.005, 2.0, 0.35 if set(ch_types) == {"eeg"} else 0.1)
+
+    def displacement(self, positions: np.ndarray) -> float:
+        """Return how far the shift and the rotation together move sources.
+
+        Parameters
+        ----------
+        positions : ndarray, shape (n, 3)
+            Of the sources, in metres and the head frame.
+
+        Returns
+        -------
+        float
+            The root mean square, in metres.
+        """
+        turned = np.deg2rad(self.rotation) ** 2 * 2 / 3 * np.mean(np.sum(positions**2, axis=1))
+        return float(np.sqrt(self.shift**2 + turned))
 
     def draw(self, rng: np.random.Generator) -> Misplacement:
         """Draw one error."""

@@ -6,6 +6,7 @@ import mne
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._utils.logs import log_level
 from ..adapters.sensors import covariance_matrix
 
 _FORGOTTEN = 1e-4  # what is left of a filter's start-up when its output is first used
@@ -84,7 +85,8 @@ def recorded_covariance(raw: mne.io.BaseRaw, info: mne.Info) -> mne.Covariance:
 
 def _clean_samples(raw: mne.io.BaseRaw, names: Sequence[str]) -> np.ndarray:
     """Return the channels less their offsets, with NaN where they are annotated as bad."""
-    data = raw.get_data(list(names), reject_by_annotation="NaN", verbose="error")
+    with log_level("error"):
+        data = raw.get_data(list(names), reject_by_annotation="NaN")
     clean = np.isfinite(data).all(axis=0)
     if clean.sum() < 2:
         raise ValueError("The recording for the noise is annotated as bad, or NaN, throughout.")

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._utils.limits import check_limit
+from .._utils.logs import log_level
 from ..adapters.channels import usable_info
 from ..adapters.forward import read_forward, read_space
 from .activity import Distributed, Patches, Scene, checked_range
@@ -121,7 +122,7 @@ class Simulator:
         self.noise_cov = _noise_covariance(noise, info, iir_filter)
 
         used = usable_info(info, fwd, self.noise_cov)
-        with mne.use_log_level("warning"):
+        with log_level("warning"):
             self._sensors, lead, anatomy = read_forward(
                 fwd, used, None, loose="auto", depth=None, pick_ori=pick_ori, rank="full"
             )
@@ -173,9 +174,8 @@ class Simulator:
 
         tmin, nave = self.times[0], self._nave if self._snr is None else self._nave / factor**2
         baseline = (None, 0.0) if silent else None
-        evoked = mne.EvokedArray(
-            data, self._info, tmin, "simulated", nave, baseline=baseline, verbose="error"
-        )
+        with log_level("error"):
+            evoked = mne.EvokedArray(data, self._info, tmin, "simulated", nave, baseline=baseline)
         outputs = np.pad(outputs, ((0, 0), (silent, 0)))
         truth = self._space.plain_estimate(outputs, tmin, 1 / self._info["sfreq"])
         centres = np.vstack([part.centres for part in parts])
@@ -235,7 +235,8 @@ def _epoch_times(tmin: float, tmax: float, sfreq: float) -> np.ndarray:
 
 def _noise_covariance(noise: Any, info: mne.Info, iir_filter: ArrayLike | None) -> mne.Covariance:
     if noise is None:
-        return mne.make_ad_hoc_cov(info, verbose="error")
+        with log_level("error"):
+            return mne.make_ad_hoc_cov(info)
     if isinstance(noise, mne.Covariance):
         return noise.copy()
     if not isinstance(noise, mne.io.BaseRaw):

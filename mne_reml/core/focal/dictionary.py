@@ -28,6 +28,10 @@ class Dictionary:
         The share of a patch's current at each location.
     centres : ndarray of int, shape (n_candidates,)
         The location nearest to its centre of mass, which a fold can take far from its seed.
+    tree : KDTree
+        Of those centres of mass.
+    net_normals : ndarray, shape (n_candidates, 3)
+        The net moment of a patch's unit normal current; shorter than one in a fold.
     slack : ndarray, shape (n_candidates, 0 or 2, 3)
         Directions across the patch in which current may also flow, scaled by ``loose``.
     tightenings : ndarray, shape (n_candidates, n_tightenings)
@@ -45,6 +49,8 @@ class Dictionary:
     extents: np.ndarray
     profiles: sparse.csr_array
     centres: np.ndarray
+    tree: KDTree
+    net_normals: np.ndarray
     slack: np.ndarray
     tightenings: np.ndarray
     fields: np.ndarray
@@ -94,6 +100,8 @@ class Dictionary:
             radii,
             profiles,
             KDTree(lead.positions).query(profiles @ lead.positions)[1],
+            KDTree(profiles @ lead.positions),
+            profiles @ lead.normals,
             slack,
             tightenings,
             fields,
@@ -103,6 +111,10 @@ class Dictionary:
             nearest,
         )
 
+    def moments(self, candidates: np.ndarray) -> np.ndarray:
+        """Return the net dipole moment of each field's current, shape (len(candidates), d, 3)."""
+        return np.concatenate([self.net_normals[candidates, None], self.slack[candidates]], axis=1)
+
     def displacements(self, candidate: int, scales: np.ndarray, lead: LeadField) -> np.ndarray:
         """Return a factor (k, n_modes) of how a patch's field changes when it moves by a metre.
 
@@ -110,8 +122,7 @@ class Dictionary:
         """
         centre, size = self.centres[candidate], self.fields.shape[2]
         near = self.neighbours.indices[slice(*self.neighbours.indptr[centre : centre + 2])]
-        normal = self.profiles[[candidate]] @ lead.normals
-        moments = scales[:, None] * np.vstack([normal, self.slack[candidate]])
+        moments = scales[:, None] * self.moments(np.array([candidate]))[0]
         steps = np.linalg.norm(lead.positions[near] - lead.positions[centre], axis=1)
         slopes = moments @ (lead.gain[near, :, :size] - lead.gain[centre, :, :size])
         slopes /= np.maximum(steps, 1e-3)[:, None, None] * np.sqrt(max(len(near), 1))

@@ -89,6 +89,18 @@ class TrialNoise:
         unanchored = replace(observation.components, anchor=None)
         return replace(observation, trials=quiet, components=unanchored)
 
+    def negated(
+        self, observation: Observation, noise: SpatialNoise, window: slice, rng: np.random.Generator
+    ) -> tuple[Observation, SpatialNoise]:
+        """Average one fold's trials with half of them negated; describe it by the other folds."""
+        fold, (whole, *others) = int(rng.integers(self.n_folds)), self._covariances()
+        pairs = self._held_out(fold)[:, :, window]
+        average = np.tensordot(rng.choice([-1, 1], len(pairs)), pairs, 1) / np.sqrt(len(pairs))
+        first = observation.contrast(np.eye(len(observation.naves))[0])
+        covariance = noise.covariance + noise.weights["trials"] * (others[fold] - whole)
+        samples = (average @ observation.analysis.T)[None]
+        return replace(first, samples=samples), replace(noise, covariance=covariance)
+
     def _held_out(self, fold: int) -> np.ndarray:
         return np.array([pair for at, pair in self._pairs if at == fold])
 

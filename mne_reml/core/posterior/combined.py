@@ -1,14 +1,17 @@
 """Distributions made from others: a linear view, an average over models, a group mean."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from .joint import Distribution, Rows, Times
+from .background import Rows, Times
+from .joint import Distribution
 from .marginals import Marginals
+from .quantiles import Quantiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +55,7 @@ class View:
 class ModelAverage:
     """Posteriors of the same outputs under several models, with their probabilities."""
 
-    parts: list[Distribution]
+    parts: list[Any]  # of fits
     probabilities: np.ndarray
 
     @property
@@ -69,6 +72,23 @@ class ModelAverage:
         """Return the marginal distributions, the spread between models included."""
         parts = [part.marginals(rows, times) for part in self.parts]
         return Marginals.mixed(parts, self.probabilities)
+
+    def quantiles(self, rows: Rows, times: Times, unseen: bool) -> Quantiles:
+        """Return the marginal distributions of the draws."""
+        models = [part.parts(rows, times, unseen) for part in self.parts]
+        return Quantiles.of_parts(models, self.probabilities)
+
+    def draws(
+        self, rows: Rows, times: Times, unseen: bool, sizes: list[int], rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """Yield batches of joint draws, each from a model that is drawn first."""
+        counts = rng.multinomial(sizes, self.probabilities)
+        streams = [
+            part.draws(rows, times, unseen, own[own > 0].tolist(), rng)
+            for part, own in zip(self.parts, counts.T, strict=True)
+        ]
+        for batch in counts:
+            yield rng.permutation(np.vstack([next(streams[i]) for i in np.flatnonzero(batch)]))
 
     def envelope(self) -> np.ndarray:
         """Return the background's power over what its prior expects, shape (n_times,)."""
@@ -106,6 +126,26 @@ class GroupMean:
             own_mean, own_variance = view.moments()
             variance += (own_mean - mean) ** 2 / (count - 1) + own_variance / count
         return Marginals.gaussian(mean, variance / count)
+
+    def quantiles(self, rows: Rows, times: Times, unseen: bool) -> Quantiles:
+        """Return the marginal distributions of the draws."""
+        marginals = self.marginals(rows, times)
+        return Quantiles.gaussian(marginals.mean, marginals.missed_variance)
+
+    def draws(
+        self, rows: Rows, times: Times, unseen: bool, sizes: list[int], rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """Yield batches of joint draws: the subjects' errors, and their deviations mixed."""
+        mean, count, views = self.mean(rows, times), len(self.subjects), self._views(rows, times)
+        means = [view.base.mean(view.rows, view.times) for view in views]
+        streams = [view.base.draws(view.rows, view.times, False, sizes, rng) for view in views]
+        for size in sizes:
+            values = np.repeat(mean[None], size, axis=0)
+            for view, own, stream in zip(views, means, streams, strict=True):
+                deviation = (view.factor * own + view.offset - mean) / np.sqrt(count * (count - 1))
+                values += rng.standard_normal((size, 1, 1)) * deviation
+                values += view.factor * (next(stream) - own) / count
+            yield values
 
     def envelope(self) -> np.ndarray:
         """Return ones: the spread between subjects follows the activity by itself."""

@@ -1,27 +1,29 @@
 """The posterior of stationary sources, factored so that any linear summary stays exact."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import iadd
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
-from scipy import sparse
 
 from ..noise.temporal import TemporalCovariance
-from ..reml.components import SourceCovariance
+from .background import Background, BackgroundErrors, Rows, Times, mapped, square_root
 from .envelope import power_envelope
 from .marginals import Marginals
 from .mixture import PatchMixture
+from .parts import Amplitudes, Parts, patch_weights
+from .quantiles import Quantiles
 from .sources import Source, net_moment
-
-type Rows = sparse.csr_array | None  # a linear map of the outputs; None keeps them all
-type Times = slice | np.ndarray
+from .unseen import Unseen
 
 
 class Distribution(Protocol):
-    """Anything that gives the marginals of linear summaries of (n_outputs, n_times) values."""
+    """Anything that describes linear summaries of (n_outputs, n_times) values.
+
+    With ``unseen``, quantiles and draws hold the errors that the data cannot show.
+    """
 
     @property
     def n_times(self) -> int:
@@ -31,13 +33,47 @@ class Distribution(Protocol):
         """Return the mean, shape (n_rows, n_times)."""
 
     def marginals(self, rows: Rows = None, times: Times = ...) -> Marginals:
-        """Return the marginal distributions."""
+        """Return the model's own marginal distributions."""
+
+    def quantiles(self, rows: Rows, times: Times, unseen: bool) -> Quantiles:
+        """Return the marginal distributions of the draws."""
+
+    def draws(
+        self, rows: Rows, times: Times, unseen: bool, sizes: list[int], rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """Yield batches of joint draws, each of shape (size, n_rows, n_times)."""
 
     def envelope(self) -> np.ndarray:
         """Return the background's power over what its prior expects, shape (n_times,)."""
 
     def summed(self, weights: np.ndarray) -> Distribution:
         """Return the distribution of a weighted sum over time."""
+
+
+class FitDistribution:
+    """What follows from a distribution that is one background and some patches."""
+
+    def parts(self, rows: Rows, times: Times, unseen: bool) -> Parts:
+        """Return those two."""
+        raise NotImplementedError
+
+    def marginals(self, rows: Rows = None, times: Times = slice(None)) -> Marginals:
+        """Return the model's own marginal distributions."""
+        raise NotImplementedError
+
+    def quantiles(self, rows: Rows, times: Times, unseen: bool) -> Quantiles:
+        """Return the marginal distributions of the draws."""
+        return Quantiles.of_parts([self.parts(rows, times, unseen)], np.ones(1))
+
+    def draws(
+        self, rows: Rows, times: Times, unseen: bool, sizes: list[int], rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """Yield batches of joint draws, each of shape (size, n_rows, n_times)."""
+        return self.parts(rows, times, unseen).draws(sizes, rng)
+
+    def envelope(self) -> np.ndarray:
+        """Return ones, for a prior that follows the activity over time by itself."""
+        return np.ones(self.n_times)  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True)
@@ -71,53 +107,26 @@ class Timeline:
         silent = np.maximum(self.covariance.variances() - power.sum(axis=0), 0)
         return np.array([silent, self.pattern_noise @ power])
 
+    def noise_courses(self, times: Times, variances: np.ndarray) -> np.ndarray:
+        """Return a factor (n, n) for some times, with the noise's correlations.
 
-@dataclass(frozen=True, eq=False)
-class Background:
-    """The distributed prior at its fitted weights.
-
-    Attributes
-    ----------
-    weights, covariances : list
-        Its components.
-    output_axes : ndarray, shape (n_locations, n_components, k)
-        As in the lead field.
-    cross : ndarray, shape (n_outputs, n_modes)
-        The covariance of the outputs with the whitened data.
-    share : ndarray, shape (n_modes, n_modes)
-        Its part of those data's covariance.
-    """
-
-    weights: list[float]
-    covariances: list[SourceCovariance]
-    output_axes: np.ndarray
-    cross: np.ndarray
-    share: np.ndarray
-
-    def prior_variance(self, rows: Rows) -> np.ndarray:
-        """Return the prior variance of each row, shape (n_rows,)."""
-        terms = list(zip(self.weights, self.covariances, strict=True))
-        n_locations, n_components, n_latents = self.output_axes.shape
-        if rows is None:
-            variances = sum((weight * q.diagonal() for weight, q in terms), np.zeros(n_locations))
-            return (variances[:, None] * np.sum(self.output_axes**2, axis=2)).ravel()
-        outputs = np.arange(n_locations * n_components)
-        total = np.zeros(rows.shape[0])
-        for k in range(n_latents):
-            axis = (self.output_axes[:, :, k].ravel(), (outputs, outputs // n_components))
-            on_latent = rows @ sparse.csr_array(axis)
-            total += sum(weight * q.quadratic(on_latent) for weight, q in terms)
-        return total
+        ``variances`` (n_times,) are those that it is to have.
+        """
+        at, covariance = np.arange(len(variances))[times], self.covariance
+        offsets = covariance.offsets[at]
+        root = square_root(covariance.lags[abs(at[:, None] - at)] - offsets - offsets[:, None])
+        return root * np.sqrt(variances[at] / np.maximum(np.sum(root**2, axis=0), 1e-200))
 
 
 @dataclass(frozen=True, eq=False)
-class Posterior:
+class Posterior(FitDistribution):
     """Currents = background + patches, given the data. Either part may be absent."""
 
     n_outputs: int
     timeline: Timeline
     background: Background | None
     patches: PatchMixture | None
+    unseen: Unseen = Unseen()
 
     @property
     def n_times(self) -> int:
@@ -173,6 +182,48 @@ class Posterior:
             missed_mean /= np.where(share < 1, 1 - share, np.inf)[:, None]
         return Marginals(mean, variance, touched, share, hit_mean, hit_variance, missed_mean)
 
+    def parts(self, rows: Rows, times: Times, unseen: bool) -> Parts:
+        """Return the background and the patches. With ``unseen``, the former follows its power."""
+        line, error = self.timeline, self.unseen if unseen else Unseen()
+        data, errors = line.data[:, times], None
+        mean = np.zeros((self.n_outputs if rows is None else rows.shape[0], data.shape[1]))
+        if self.background is not None:
+            mean = mapped(rows, self.background.cross) @ (data - self.patch_field(data))
+            power = (self.envelope() if unseen else 1) * line.covariance.variances()
+            errors = BackgroundErrors(
+                self.background,
+                np.zeros((self.n_outputs, 0)),
+                rows,
+                np.ones(len(data)),
+                np.zeros(1),
+                power[None, times],
+                lambda: line.noise_courses(times, power),
+            )
+        if self.patches is None:
+            return Parts(mean, errors, None, None, error.gain)
+        weights = patch_weights(self.patches, rows, error)
+        return Parts(mean, errors, self.drawn_amplitudes(times), weights, error.gain)
+
+    def drawn_amplitudes(self, times: Times) -> Amplitudes:
+        """Return the distribution of the patches' amplitudes."""
+        assert self.patches is not None
+        line, (kernels, covariances) = self.timeline, self.patches.conditional
+        profiles = line.patch_variances()
+        active = np.sqrt(line.pattern_noise)[:, None] * line.patterns[:, times]
+        # The data have few samples or few modes.
+        maps, courses = np.linalg.qr(line.data[: self.patches.n_modes, times])
+        return Amplitudes(
+            kernels @ maps,
+            courses,
+            np.stack([kernels @ kernels.swapaxes(1, 2), covariances], axis=1),
+            profiles[:, times],
+            lambda: [line.noise_courses(times, profiles[0]), active],
+        )
+
+    def allowing(self, unseen: Unseen) -> Posterior:
+        """Add the errors that the data cannot show."""
+        return replace(self, unseen=unseen)
+
     def envelope(self) -> np.ndarray:
         """Return the background's power over what its prior expects, shape (n_times,)."""
         line = self.timeline
@@ -226,8 +277,3 @@ class Posterior:
             parts[0].timeline.pattern_noise,
         )
         return replace(self, timeline=timeline)
-
-
-def mapped(rows: Rows, matrix: np.ndarray | sparse.sparray) -> Any:
-    """Apply a map of the outputs, if there is one, to a matrix (n_outputs, k)."""
-    return matrix if rows is None else rows @ matrix

@@ -53,14 +53,12 @@ class PatchMixture:
         norms = np.linalg.norm(fields, axis=(1, 2))
         loadings = dictionary.loadings(candidates, lead)
         loadings.data /= np.repeat(np.repeat(norms, n_fields), np.diff(loadings.indptr))
-        normal = dictionary.profiles[candidates] @ lead.normals
-        moments = np.concatenate([normal[:, None], dictionary.slack[candidates]], axis=1)
         return cls(
             draws.members,
             draws.deviations * np.repeat(norms[draws.members], n_fields, axis=1),
             fields / norms[:, None, None],
             loadings,
-            moments / norms[:, None, None],
+            dictionary.moments(candidates) / norms[:, None, None],
             dictionary.centres[candidates],
             dictionary.extents[candidates % len(dictionary.extents)],
         )

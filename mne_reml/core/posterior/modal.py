@@ -4,21 +4,26 @@ Space and time are each turned onto axes along which all but the patches is inde
 of temporal mode m then has the variance 1 + dᵢsₘ, and the modes can be solved one by one.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ..._utils.compiled import compiled
-from .joint import Background, Rows, Times, mapped
+from .background import Background, BackgroundErrors, Rows, Times, mapped
+from .joint import FitDistribution
 from .marginals import Marginals
 from .mixture import PatchMixture
+from .parts import Amplitudes, Parts, patch_weights
 from .sources import Source, net_moment
+from .unseen import Unseen
 
 
 @dataclass(frozen=True, eq=False)
-class ModalPosterior:
+class ModalPosterior(FitDistribution):
     """Currents = background + patches, given the data.
 
     Attributes
@@ -43,6 +48,8 @@ class ModalPosterior:
         The share of each other mode's noise that the choice of the first let into them.
     error_scale : float
         On all variances, for a weighted sum of epochs.
+    unseen : Unseen
+        The errors that the data cannot show.
     """
 
     data: np.ndarray
@@ -55,6 +62,7 @@ class ModalPosterior:
     n_focal: int
     leaks: np.ndarray
     error_scale: float = 1.0
+    unseen: Unseen = Unseen()
 
     @property
     def n_times(self) -> int:
@@ -63,8 +71,7 @@ class ModalPosterior:
 
     def mean(self, rows: Rows = None, times: Times = slice(None)) -> np.ndarray:
         """Return the mean, shape (n_rows, n_times)."""
-        cross = mapped(rows, self.background.cross)
-        mean = np.linalg.multi_dot([cross, self._solved.T, self.courses[:, times]])
+        mean = self._background_mean(rows, times)
         if self.patches is not None:
             loadings = mapped(rows, self.patches.loadings)
             mean += loadings @ self._mean_amplitudes @ self.courses[: self.n_focal, times]
@@ -76,10 +83,7 @@ class ModalPosterior:
         The patches' error and the background's, given the patches, are added as if independent.
         Since one takes what the other leaves, that is somewhat too wide where a patch lies.
         """
-        courses, cross = self.courses[:, times], mapped(rows, self.background.cross)
-        prior = self.background.prior_variance(rows) + np.sum(mapped(rows, self.diffuse) ** 2, 1)
-        unseen = np.maximum(prior[:, None] - cross**2 @ self._gains.T, 1e-12 * prior[:, None])
-        variance = unseen @ (self.error_scale * self.variances[:, None] * courses**2)
+        courses, variance = self.courses[:, times], self._errors(rows, times).variance()
         mean = self.mean(rows, times)
         if self.patches is None:
             return Marginals.gaussian(mean, variance)
@@ -105,15 +109,47 @@ class ModalPosterior:
         hit_variance = variance[touched] + spread
         return Marginals(mean, variance, touched, share, missed + own, hit_variance, missed)
 
-    def envelope(self) -> np.ndarray:
-        """Return ones: the prior itself follows the activity over time."""
-        return np.ones(self.n_times)
+    def parts(self, rows: Rows, times: Times, unseen: bool) -> Parts:
+        """Return the background and the patches."""
+        background = self._background_mean(rows, times), self._errors(rows, times)
+        error = self.unseen if unseen else Unseen()
+        if self.patches is None:
+            return Parts(*background, None, None, error.gain)
+        weights = patch_weights(self.patches, rows, error)
+        return Parts(*background, self.drawn_amplitudes(times), weights, error.gain)
+
+    def drawn_amplitudes(self, times: Times) -> Amplitudes:
+        """Return the distribution of the patches' amplitudes."""
+        courses = self.courses[:, times]
+        scaled = np.sqrt(self.error_scale) * courses
+        errors = [*scaled[: self.n_focal, None], np.sqrt(self.leaks)[:, None] * scaled]
+        profiles = np.array([np.sum(each**2, axis=0) for each in errors])
+        focal = courses[: self.n_focal]
+        return Amplitudes(self.amplitudes, focal, self._covariances, profiles, lambda: errors)
+
+    def allowing(self, unseen: Unseen) -> ModalPosterior:
+        """Add the errors that the data cannot show."""
+        return self._with_caches(unseen=unseen)
 
     def summed(self, weights: np.ndarray) -> ModalPosterior:
         """Return the posterior of a weighted sum over time."""
-        summed = replace(self, courses=self.courses @ weights[:, None])
-        vars(summed).update(vars(self) | {"courses": summed.courses})  # no cache depends on time
-        return summed
+        return self._with_caches(courses=self.courses @ weights[:, None])
+
+    def _with_caches(self, **changes: Any) -> ModalPosterior:
+        """Change fields that no cache depends on."""
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def _background_mean(self, rows: Rows, times: Times) -> np.ndarray:
+        cross = mapped(rows, self.background.cross)
+        return np.linalg.multi_dot([cross, self._solved.T, self.courses[:, times]])
+
+    def _errors(self, rows: Rows, times: Times) -> BackgroundErrors:
+        variances = np.maximum(self.variances, 1e-200)
+        courses = np.sqrt(self.error_scale * variances)[:, None] * self.courses[:, times]
+        prior = self.background, self.diffuse, rows, self.spectrum
+        return BackgroundErrors(*prior, 1 / variances, courses**2, lambda: courses)
 
     def field(self) -> np.ndarray:
         """Return the whitened field of the mean, shape (n, n_times)."""
@@ -177,10 +213,11 @@ class ModalPosterior:
     def _covariances(self) -> np.ndarray:
         """Each draw's posterior covariance in each focal mode, then under noise alone."""
         assert self.patches is not None
-        fields, sd = self.patches.drawn_fields(), self.patches.deviations
-        shares = self.variances[: self.n_focal] / self.variances[: self.n_focal].sum()
-        precisions = [*self._precisions[: self.n_focal], 1.0]
-        grams = np.stack([fields * each @ fields.swapaxes(1, 2) for each in precisions], axis=1)
+        sd, shares = self.patches.deviations, self.variances[: self.n_focal]
+        shares = shares / shares.sum()
+        precisions = np.vstack([self._precisions[: self.n_focal], np.ones(len(self.spectrum))])
+        fields = self.patches.fields.reshape(-1, len(self.spectrum))
+        grams = _grams(fields, self.patches.columns, precisions)
         scale = (sd[:, :, None] * sd[:, None])[:, None] * np.r_[shares, shares.min()][:, None, None]
         return scale * np.linalg.inv(np.eye(sd.shape[1]) + scale * grams)
 
@@ -214,6 +251,25 @@ def unexplained_share(posteriors: Sequence[ModalPosterior]) -> float:
         variance += 2 * each.error_scale * noise
     left -= 2 * np.sqrt(variance)  # what chance alone would leave
     return float(np.clip(left / whole, 0, 1)) if whole > 0 else 0.0
+
+
+@compiled(fastmath=True)
+def _grams(fields: np.ndarray, columns: np.ndarray, precisions: np.ndarray) -> np.ndarray:
+    """Return the products (n_draws, M, r, r) of each draw's fields under precisions (M, m)."""
+    n_draws, rank = columns.shape
+    grams, product = np.zeros((n_draws, len(precisions), rank, rank)), np.empty(fields.shape[1])
+    for draw in range(n_draws):
+        for i in range(np.count_nonzero(columns[draw] >= 0)):
+            for j in range(i + 1):
+                first, second = columns[draw, i], columns[draw, j]
+                for at in range(np.uint64(len(product))):
+                    product[at] = fields[first, at] * fields[second, at]
+                for mode in range(len(precisions)):
+                    total = 0.0
+                    for at in range(np.uint64(len(product))):
+                        total += product[at] * precisions[mode, at]
+                    grams[draw, mode, i, j] = grams[draw, mode, j, i] = total
+    return grams
 
 
 @compiled(fastmath=True)

@@ -7,8 +7,8 @@ from scipy import special
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
+from ..focal.geometry import unit
 from .mixture import PatchMixture
-from .widths import Floors
 
 _SAME_PLACE = 0.012  # m; patches this near a source's mode are parts of it
 _NEARBY = 0.02  # m; further away, a patch must explain the same data to be the same source
@@ -18,6 +18,7 @@ _STEPS_BETWEEN_PARTS = 2.5
 _SAME_TIMING = 0.8  # squared cosine
 _PROBABILITY_ERROR = 0.15  # a larger standard error between chains could change the verdict
 _LEAST_PROBABILITY = 0.05
+_FAINT_SNR = 8.0  # about where a source becomes sure
 
 
 @dataclass(frozen=True)
@@ -45,23 +46,28 @@ class Source:
     snr: float
     extent: float
 
-    def least_z(self, positions: np.ndarray, floors: Floors | None) -> np.ndarray:
+    @property
+    def support(self) -> float:
+        """Its probability; among sure sources, which draws cannot rank, up to 2 by the SNR."""
+        strength = np.clip(np.log(max(self.snr, 1e-9) / _FAINT_SNR) / np.log(_FAINT_SNR), 0, 1)
+        return self.probability + self.probability**20 * float(strength)
+
+    def least_z(self, positions: np.ndarray, blur: float) -> np.ndarray:
         """Rank all locations by density; return the z at which each enters the region.
 
-        A region of level c holds the locations with z ≤ Φ⁻¹((1 + c) / 2). Blurred by ``floors``,
+        A region of level c holds the locations with z ≤ Φ⁻¹((1 + c) / 2). With a ``blur`` (m),
         every location has a finite z, so a region can grow beyond the draws.
         """
         density = np.zeros(len(positions))
         density[self.centres] = self.mass
-        if floors:
-            blur = np.hypot(floors.blur, floors.blur_of_extent * self.extent)
+        if blur:
             density = self.mass @ np.exp(-cdist(positions[self.centres], positions) / blur)
         order = np.argsort(density, kind="stable")
         ordered = density[order] / density.sum()
         z = np.empty(len(positions))
         # Counting half of a location's own mass makes the level right on average on a
         # coarse grid. Without blur, a region holds at least its level.
-        z[order] = -special.ndtri((np.cumsum(ordered) - ordered * (0.5 if floors else 0.0)) / 2)
+        z[order] = -special.ndtri((np.cumsum(ordered) - ordered * (0.5 if blur else 0.0)) / 2)
         z[order[-1]] = 0.0
         return z
 
@@ -140,6 +146,11 @@ def chains_agree(
         if between > max(0.5 * within, 0.002**2):  # R̂ above 1.2, and by more than 2 mm
             return False
     return True
+
+
+def main_direction(moment: np.ndarray) -> np.ndarray:
+    """Return the unit vector (3,) along which a moment (3, n_times) has most of its energy."""
+    return unit(np.linalg.eigh(moment @ moment.T)[1][:, -1])
 
 
 def net_moment(source: Source, patches: PatchMixture, amplitudes: np.ndarray) -> np.ndarray:

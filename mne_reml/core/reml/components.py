@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.polynomial import Chebyshev
 from scipy import sparse
+
+_ROOT_DEGREE = 48  # a square root then errs by under a thousandth of the largest eigenvalue
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,31 @@ class SourceCovariance:
     def is_diagonal(self) -> bool:
         """Tell whether the locations are independent."""
         return not self.factored and self.matrix.nnz == np.count_nonzero(self.diagonal())
+
+    def times(self, values: np.ndarray) -> np.ndarray:
+        """Return ``Q @ values`` for values (n_locations, k)."""
+        return self.matrix @ (self.matrix.T @ values if self.factored else values)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw values (n_locations, count) with this covariance."""
+        white = rng.standard_normal((self.matrix.shape[1], count), np.float32)
+        if self.factored:
+            return self.matrix @ white
+        deviations = np.sqrt(self.diagonal())
+        if self.is_diagonal():
+            return deviations[:, None] * white
+        # A polynomial in the correlations is their square root, and keeps them sparse.
+        scale = sparse.diags_array(1 / np.where(deviations > 0, deviations, np.inf))
+        correlations = scale @ self.matrix @ scale
+        top = abs(correlations).sum(axis=1).max()  # no eigenvalue is larger
+        terms = Chebyshev.interpolate(np.sqrt, _ROOT_DEGREE, (0, top)).coef
+        doubled = 4 / top * correlations - 2 * sparse.eye_array(len(white))
+        older, old = white, doubled @ white / 2
+        total = terms[0] * older + terms[1] * old
+        for term in terms[2:]:
+            older, old = old, doubled @ old - older
+            total += term * old
+        return deviations[:, None] * total
 
     def project(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return ``values.T @ Q @ values`` and ``Q @ values`` for values (n_locations, k)."""

@@ -1,0 +1,79 @@
+"""Simulate a response, fit it as a user's would be, and tally the fit against the truth."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.interpolate import make_interp_spline
+
+from ..adapters.evoked import Recording
+from ..calibration.tally import PARCEL_COUNTS, Tally, Truth, tally
+from ..engine.inference import Inference, infer
+from ..engine.workspace import Workspace
+from ..priors import Prior
+from ..simulation.fields import ForwardError
+from ..simulation.population import Case, Population, whitened_noise
+
+
+@dataclass(frozen=True, eq=False)
+class Trials:
+    """The trials of one model. Each takes a generator, and quantiles of the SNR and the gain."""
+
+    workspace: Workspace
+    priors: Sequence[Prior]
+    forward_error: ForwardError
+
+    def allowing(self, inference: Inference, seed: int) -> Inference:
+        """Add to a fit what the forward error does unseen."""
+        error = self.forward_error
+        shift = error.displacement(self.workspace.lead.positions)
+        return inference.allowing(error.amplitude, shift, seed)
+
+    def score(self, recording: Recording, truth: Truth, rng: np.random.Generator) -> Tally:
+        """Fit a recording, and tally it."""
+        workspace = self.workspace
+        inference = infer(workspace, self.priors, recording, rng, simulated=True)
+        parcels, positions = workspace.parcels(PARCEL_COUNTS)[1], workspace.lead.positions
+        return tally(self.allowing(inference, 0), truth, parcels, positions, rng)
+
+    def in_modelled_noise(
+        self,
+        population: Population,
+        n_baseline: int,
+        is_stationary: bool,
+        rng: np.random.Generator,
+        quantiles: tuple[float, float],
+    ) -> Tally:
+        """Add noise that is independent over time, as the covariance would whiten it."""
+        case, workspace = population.draw(rng, quantiles), self.workspace
+        shape = len(case.field), n_baseline + population.n_times
+        data = whitened_noise(shape, workspace.sensors.n_independent, rng)
+        data[:, n_baseline:] += case.field
+        recording = workspace.simulated(data, n_baseline, is_stationary)
+        return self.score(recording, _truth(case, np.eye(population.n_times)), rng)
+
+    def in_own_noise(
+        self,
+        population: Population,
+        recording: Recording,
+        rng: np.random.Generator,
+        quantiles: tuple[float, float],
+    ) -> Tally:
+        """Add an average of the recording's trials, half of them negated."""
+        assert recording.negated is not None
+        case, (observation, noise) = population.draw(rng, quantiles), recording.negated(rng)
+        # The population's samples are stretched over the time after the stimulus.
+        times, size = recording.times, population.n_times
+        after = times >= 0 if times[-1] > 0 else np.ones(len(times), bool)
+        stretch = make_interp_spline(np.arange(size + 1), np.eye(size + 1, size), k=1)
+        mixing = stretch(np.linspace(0, size - 1, after.sum())).T @ observation.analysis.T[after]
+        mixing *= np.linalg.norm(case.field) / np.linalg.norm(noise.whitener @ case.field @ mixing)
+        observation = replace(observation, samples=observation.samples + case.field @ mixing)
+        courses = mixing @ observation.courses / np.sqrt(observation.naves[0])
+        simulated = replace(recording, observation=observation, noise=noise)
+        return self.score(simulated, _truth(case, courses), rng)
+
+
+def _truth(case: Case, courses: np.ndarray) -> Truth:
+    """Give each sample of a case its time course, shape (n_samples, n_times)."""
+    return Truth(case.outputs @ courses, case.centres, case.moments @ courses)
