@@ -46,9 +46,7 @@ def test_faults_in_bad_channels_do_no_harm(small, evoked, close):
     close(mne_reml.apply_inverse(evoked, small.fwd, "identity", noise_cov=cov).data, expected.data)
 
 
-def test_dead_channels_and_empty_data(refuses, evoked):
-    evoked.data[:2] = 0
-    refuses("'AF3', 'Fp1' are zero throughout. Mark")
+def test_empty_data(refuses, evoked):
     evoked.data[:] = 0
     refuses("zero throughout the window")
 

@@ -129,14 +129,12 @@ def test_a_baseline_correction_without_a_record(small, respond):
     assert_same(*(invert("identity", e, small.fwd, small.noise_cov) for e in (bare, evoked)))
 
 
-def test_amplifier_offsets_are_removed(small, respond, caplog):
+def test_amplifier_offsets_are_removed(small, respond):
     evoked = respond(small)[0]
     corrected = evoked.copy().apply_baseline((None, -0.005))  # time zero may hold an artefact
     expected = invert("identity", corrected, small.fwd, small.noise_cov)
-    assert "offsets" not in caplog.text
     evoked.data += 5e-5 * np.random.default_rng(0).standard_normal((32, 1))
     assert_same(invert("identity", evoked, small.fwd, small.noise_cov), expected)
-    assert "offsets" in caplog.text
 
 
 def test_harmless_decimation(small, respond, close):

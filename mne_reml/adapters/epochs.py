@@ -1,7 +1,7 @@
 """Read single trials and continuous data piece by piece, so that memory stays bounded."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 import mne
@@ -14,15 +14,16 @@ from ..core.noise.epoch import Epoch
 from ..core.noise.level import NOISE_FLOOR
 from ..core.noise.observation import Layout
 from ..core.noise.trials import LEAST_TRIALS, TrialNoise
+from ..core.noise.wild_trials import average_trials, mended
 from .evoked import (
     Recording,
-    Response,
     channel_picks,
     check_finite,
     check_rank,
     check_signal,
     time_window,
 )
+from .screening import Flaws, Screen
 from .sensors import Sensors
 from .units import check_amplitudes
 from .window import Band, WindowNoise
@@ -50,25 +51,54 @@ def trials(
     return each()
 
 
-def averaged(response: Response) -> mne.Evoked:
-    """Return an average as it is, or that of the good trials."""
-    if isinstance(response, mne.Evoked):
-        return response
-    with log_level("error"):
-        if next(iter(copy.copy(response)), None) is None:
-            raise no_trials()
-        return copy.copy(response).average()
+class Trials:
+    """The trials of one condition, with the mean of the others in place of flawed values.
+
+    Attributes
+    ----------
+    pilot : ndarray, shape (k, n_channels, n_times)
+        The first few, as they were recorded.
+    mean : ndarray, shape (n_channels, n_times)
+        Of all.
+    count : int
+        Their number.
+    """
+
+    def __init__(self, epochs: mne.BaseEpochs, sensors: Sensors) -> None:
+        self._epochs, self._sensors = epochs, sensors
+        with log_level("error"):
+            stream = trials(epochs, sensors)
+            self.pilot = pilot_trials(stream)
+            self.mean, self.count, self._flaws = average_trials(self.pilot, stream)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        """Yield each trial, shape (n_channels, n_times)."""
+        for i, trial in enumerate(trials(self._epochs, self._sensors)):
+            yield mended(trial, self._flaws[i], self.mean) if i in self._flaws else trial
+
+    def flawed(self) -> Iterator[np.ndarray]:
+        """Yield a mask (n_channels, n_times) of the values that were replaced in each trial."""
+        for flaws in self._flaws.values():
+            yield np.bincount(flaws, minlength=self.mean.size).reshape(self.mean.shape) > 0
+
+
+def pilot_trials(stream: Iterator[np.ndarray]) -> np.ndarray:
+    """Take the first few trials from a stream, shape (k, n_channels, n_times)."""
+    pilot = np.array(list(islice(stream, _PILOT_TRIALS)))
+    if not len(pilot):
+        raise no_trials()
+    return pilot
 
 
 def trial_noise(
-    responses: Sequence[Response],
+    conditions: Sequence[Iterable[np.ndarray] | None],
     naves: np.ndarray,
     white: np.ndarray,
     layout: Layout,
     sensors: Sensors,
 ) -> TrialNoise | None:
-    """Pool the noise of those responses that are trials; ``white`` holds each one's average."""
-    at = [i for i, each in enumerate(responses) if isinstance(each, mne.BaseEpochs)]
+    """Pool the noise of those conditions that have trials; ``white`` holds each one's average."""
+    at = [i for i, each in enumerate(conditions) if each is not None]
     if max(naves[at], default=0) < LEAST_TRIALS:
         return None
     noise = TrialNoise.for_trials(int(naves[at].max()))
@@ -76,7 +106,7 @@ def trial_noise(
     # A baseline that was cropped away has done its work.
     weights = corrected * (corrected.sum() == layout.corrected.sum()) / max(corrected.sum(), 1)
     for i in sorted(at, key=lambda i: -naves[i]):
-        each = (sensors.whitener @ trial for trial in trials(responses[i], sensors))
+        each = (sensors.whitener @ trial for trial in conditions[i] or ())
         noise.add((trial - (trial @ weights)[:, None] for trial in each), white[i])
     # Copies of one trial show no noise.
     return noise if noise.covariance.trace() > NOISE_FLOOR * np.mean(white**2) else None
@@ -89,7 +119,8 @@ def no_trials() -> ValueError:
 
 def read_trials(
     inst: mne.BaseEpochs | mne.io.BaseRaw,
-    sensors: Sensors,
+    screen: Screen,
+    sensors_without: Callable[[Flaws], Sensors],
     tmin: float | None,
     tmax: float | None,
     band: Band,
@@ -99,13 +130,14 @@ def read_trials(
     if isinstance(inst, mne.io.BaseRaw):
         inst, tmin, tmax = _segments(inst, tmin, tmax), None, None
     check_limit("samples", len(inst.times))
-    sfreq, stream = inst.info["sfreq"], trials(inst, sensors)
+    sfreq, stream = inst.info["sfreq"], trials(inst, screen.sensors)
     window = time_window(inst.times, sfreq, tmin, tmax)
-    pilot = np.array(list(islice(stream, _PILOT_TRIALS)))
-    if not len(pilot):
-        raise no_trials()
-    check_signal(pilot, window, sensors)
-    check_amplitudes(pilot, sensors.info, sensors.gains)
+    pilot = pilot_trials(stream)
+    check_signal(pilot, window)
+    check_amplitudes(pilot, screen.sensors.info, screen.sensors.gains)
+    centred = pilot - pilot.mean(axis=2, keepdims=True) * (len(inst.times) > 1)
+    flaws = screen(centred, np.hstack([*pilot]), None).flaws(inst.times)
+    sensors = sensors_without(flaws)
     white_pilot = sensors.whitener @ pilot
     noise = WindowNoise.estimate(
         white_pilot, inst.times, sfreq, inst.baseline, window, band, needs_baseline
@@ -125,6 +157,7 @@ def read_trials(
         sfreq,
         inst.ch_names,
         noise.baseline_power(white_pilot, np.ones(len(pilot))),
+        flaws=flaws,
     )
 
 

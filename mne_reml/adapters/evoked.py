@@ -1,7 +1,8 @@
 """Check recordings against a model, and whiten them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import mne
 import numpy as np
@@ -12,10 +13,10 @@ from ..core.noise.baseline import Baseline
 from ..core.noise.epoch import Epoch, noise_level
 from ..core.noise.observation import Layout, Observation
 from ..core.noise.spatial import SpatialNoise
-from ..core.noise.temporal import MIN_BASELINE
 from .channels import HEAD_SHIFT_LIMIT, examples, head_shift, removed_directions
+from .screening import Flaws
 from .sensors import Sensors
-from .units import check_amplitudes, check_seconds
+from .units import check_seconds
 from .window import Band, WindowNoise
 
 type Response = mne.Evoked | mne.BaseEpochs
@@ -45,6 +46,8 @@ class Recording:
         The response and its measured noise, unless the model is stationary.
     negated : callable or None
         With trials, it draws the same of an average that holds only their noise.
+    flaws : Flaws
+        What was set aside. The modes are those of ``workspace.without(flaws)``.
     """
 
     epochs: list[Epoch]
@@ -56,6 +59,18 @@ class Recording:
     observation: Observation | None = None
     noise: SpatialNoise | None = None
     negated: Callable[[np.random.Generator], tuple[Observation, SpatialNoise]] | None = None
+    flaws: Flaws = field(default_factory=Flaws)
+
+
+class Averages(NamedTuple):
+    """The model's channels (n_epochs, n_channels, n_times) of averages of ``naves`` trials."""
+
+    data: np.ndarray
+    naves: np.ndarray
+    times: np.ndarray
+    info: mne.Info
+    baseline: tuple[float | None, float | None] | None
+    flaws: Flaws
 
 
 def channel_picks(info: mne.Info, sensors: Sensors) -> list[int]:
@@ -98,19 +113,10 @@ def check_finite(data: np.ndarray, names: Sequence[str], allow_complex: bool = F
         )
 
 
-def check_signal(data: np.ndarray, window: slice, sensors: Sensors) -> None:
-    """Refuse epochs (n_epochs, n_channels, n_times) that hold nothing, or a dead channel."""
+def check_signal(data: np.ndarray, window: slice) -> None:
+    """Refuse epochs (n_epochs, n_channels, n_times) that hold nothing."""
     if not data[:, :, window].any():
         raise ValueError("The data are zero throughout the window.")
-    flat = ~data.any(axis=(0, 2))
-    if not flat.any():
-        return
-    is_eeg = np.array(sensors.info.get_channel_types()) == "eeg"
-    if np.count_nonzero(flat & is_eeg) == 1:  # the reference electrode
-        flat &= ~is_eeg
-    if flat.any():
-        names = np.array(sensors.info.ch_names)[flat].tolist()
-        raise ValueError(f"Channels {examples(names)} are zero throughout. Mark them as bad.")
 
 
 def check_rank(baseline: np.ndarray, sensors: Sensors) -> None:
@@ -172,44 +178,22 @@ def check_evoked(evoked: mne.Evoked) -> None:
     check_limit("samples", len(evoked.times))
 
 
-def read_evokeds(
-    evokeds: Sequence[mne.Evoked], sensors: Sensors, window: slice, band: Band, needs_baseline: bool
+def whiten_averages(
+    averages: Averages, sensors: Sensors, window: slice, band: Band, needs_baseline: bool
 ) -> tuple[Recording, np.ndarray, Layout]:
-    """Check and whiten averages that have the same times, and model their noise over time.
+    """Whiten averages, and model their noise over time.
 
     Also returns the whole averages (n_epochs, n_modes, n_times), and where things are in them.
     """
-    first, naves = evokeds[0], np.array([evoked.nave for evoked in evokeds], float)
-    data = np.array([evoked.data[channel_picks(evoked.info, sensors)] for evoked in evokeds])
-    check_finite(data, sensors.info.ch_names)
-    check_signal(data, window, sensors)
-    for own in data:
-        check_amplitudes(own, sensors.info, sensors.gains)
-    white, sfreq = sensors.whitener @ data, first.info["sfreq"]
-    corrected = first.baseline
-    if corrected is None and (offsets := _offsets(white, first.times < -0.5 / sfreq)) is not None:
-        logger.warning(
-            "The channels have offsets that would swamp the sources, so the mean before time zero "
-            "is subtracted. Call evoked.apply_baseline() to choose the interval."
-        )
-        white, corrected = white - offsets, (None, -0.5 / sfreq)
-    noise = WindowNoise.estimate(white, first.times, sfreq, corrected, window, band, needs_baseline)
+    data, naves, times, info, corrected, flaws = averages
+    white, sfreq = sensors.whitener @ data, info["sfreq"]
+    noise = WindowNoise.estimate(white, times, sfreq, corrected, window, band, needs_baseline)
     if noise.quiet:
         check_rank(data[:, :, noise.quiet], sensors)
     epochs, baseline = noise.epochs(white, naves), None
     if noise.quiet_noise:
         alike = white * np.sqrt(naves * noise_level(epochs))[:, None, None]
         baseline = Baseline(np.hstack([noise.baseline_samples(own) for own in alike]))
-    power = noise.baseline_power(white, naves)
-    recording = Recording(epochs, first.times[window], baseline, sfreq, list(first.ch_names), power)
+    power, names = noise.baseline_power(white, naves), list(info.ch_names)
+    recording = Recording(epochs, times[window], baseline, sfreq, names, power, flaws=flaws)
     return recording, white, noise.layout
-
-
-def _offsets(white: np.ndarray, early: np.ndarray) -> np.ndarray | None:
-    """Return the means (n_epochs, n_modes, 1) of the ``early`` samples, if they dwarf all else."""
-    if not MIN_BASELINE <= early.sum() < len(early):
-        return None
-    baseline = white[:, :, early]
-    means = baseline.mean(axis=2, keepdims=True)
-    variation = max(4 * baseline.var(axis=2).mean(), white.var(axis=2).mean())
-    return means if np.mean(means**2) > variation else None

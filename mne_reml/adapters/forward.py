@@ -105,16 +105,33 @@ def read_forward(
     sensors = replace(Sensors.build(info, noise_cov, rank, gram), gains=gains)
     if cleaning is not None:
         sensors = sensors.rotated(cleaning.kept_modes(sensors.whitener))
-    spectrum, modes = np.linalg.eigh(sensors.whitener @ gram @ sensors.whitener.T)
-    spectrum, modes = np.maximum(spectrum[::-1], 0), modes[:, ::-1]
-    # A fixed sign keeps simulated noise the same for equivalent inputs.
-    reference = np.cos(np.arange(len(gram)) ** 2.0) / sensors.scales
-    sensors = sensors.rotated(modes * np.copysign(1, reference @ sensors.colorer @ modes))
+    sensors, spectrum = _in_lead_modes(sensors, sensors.whitener @ gram @ sensors.whitener.T)
     whitened = (gain.reshape(-1, len(gram)) @ sensors.whitener.T).reshape(len(gain), 3, -1)
     anatomy = _anatomy(fwd["src"], normals, is_free)
     positions = anatomy.points[anatomy.used]
     lead = LeadField(whitened, spectrum, positions, normals, looseness, depths, vector)
     return sensors, lead, anatomy
+
+
+def without_directions(
+    sensors: Sensors, lead: LeadField, directions: np.ndarray
+) -> tuple[Sensors, LeadField]:
+    """Return the sensors and the lead field, blind to some directions (n_channels, k)."""
+    fewer, modes = sensors.without(directions)
+    if not modes.size:
+        raise ValueError("Too few channels are left: all the others are flat.")
+    fewer, spectrum = _in_lead_modes(fewer, modes.T * lead.spectrum @ modes)
+    gain = lead.gain.reshape(-1, len(modes)) @ (fewer.whitener @ sensors.colorer).T
+    return fewer, replace(lead, gain=gain.reshape(len(lead.gain), 3, -1), spectrum=spectrum)
+
+
+def _in_lead_modes(sensors: Sensors, gram: np.ndarray) -> tuple[Sensors, np.ndarray]:
+    """Turn the sensors so that a whitened Gram matrix is diagonal, and return that diagonal."""
+    spectrum, modes = np.linalg.eigh(gram)
+    spectrum, modes = np.maximum(spectrum[::-1], 0), modes[:, ::-1]
+    # A fixed sign keeps simulated noise the same for equivalent inputs.
+    reference = np.cos(np.arange(len(sensors.scales)) ** 2.0) / sensors.scales
+    return sensors.rotated(modes * np.copysign(1, reference @ sensors.colorer @ modes)), spectrum
 
 
 def _cartesian_gain(fwd: mne.Forward, names: list[str]) -> tuple[np.ndarray, np.ndarray, bool]:

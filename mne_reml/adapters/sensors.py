@@ -108,6 +108,19 @@ class Sensors:
         """Express the whitened space in orthonormal modes, shape (n_modes, k)."""
         return replace(self, whitener=modes.T @ self.whitener, colorer=self.colorer @ modes)
 
+    def without(self, directions: np.ndarray) -> tuple[Sensors, np.ndarray]:
+        """Make the whitener blind to directions (n_channels, k); return the kept modes too."""
+
+        def blind(rows: np.ndarray) -> np.ndarray:
+            sizes = np.linalg.norm(directions / self.scales[:, None], axis=0)
+            modes, seen, _ = np.linalg.svd(rows @ directions / sizes)
+            typical = np.median(np.linalg.norm(rows * self.scales, axis=0))
+            return modes[:, np.count_nonzero(seen > 1e-6 * typical) :]
+
+        silent = {name: blind(rows).T @ rows for name, rows in self.silent.items()}
+        modes = blind(self.whitener)
+        return replace(self.rotated(modes), silent=silent), modes
+
 
 def _independent_share(info: mne.Info) -> float:
     """Return the share of a covariance's samples that are independent.

@@ -137,6 +137,23 @@ def _within_band(noise: TemporalNoise, n_times: int, sfreq: float, band: Band) -
     return replace(noise, kept=noise.kept[inside], deviations=noise.deviations[inside])
 
 
+def zeroed_samples(
+    data: np.ndarray,
+    times: np.ndarray,
+    sfreq: float,
+    baseline: tuple[float | None, float | None] | None,
+) -> np.ndarray:
+    """Return a mask of the samples that average zero in data (n_epochs, n, n_times)."""
+    before, corrected = _corrected_samples(data, times, sfreq, baseline)
+    mask = corrected[before : before + len(times)]
+    return mask & _averages_zero(data, mask)
+
+
+def _averages_zero(data: np.ndarray, mask: np.ndarray) -> bool:
+    part = data[:, :, mask]
+    return bool(mask.sum() > 1 and np.abs(part.mean(axis=2)).max() < 1e-3 * part.std())
+
+
 def _corrected_samples(
     data: np.ndarray,
     times: np.ndarray,
@@ -150,8 +167,7 @@ def _corrected_samples(
     n_times = len(times)
     if baseline is None:  # other tools correct without leaving a record
         for mask in (times < 0.5 / sfreq, times < -0.5 / sfreq, np.ones(n_times, bool)):
-            part = data[:, :, mask]
-            if mask.sum() > 1 and np.abs(part.mean(axis=2)).max() < 1e-3 * part.std():
+            if _averages_zero(data, mask):
                 return 0, mask
         return 0, np.zeros(n_times, bool)
     start = times[0] if baseline[0] is None else baseline[0]

@@ -82,7 +82,7 @@ class ModelSet:
         models = {name: self.models[name] for name in names}
         with log_level(verbose), one_thread():
             recording = self._workspace.read(evoked, tmin, tmax)
-            scorer = Scorer(self._workspace, recording, self._seed)
+            scorer = Scorer(self._workspace.without(recording.flaws), recording, self._seed)
             priors = [model.priors for model in models.values()]
             scores = scorer.scores(priors, criterion == "evidence", self._n_jobs)
             named = dict(zip(models, scores, strict=True))

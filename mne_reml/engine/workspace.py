@@ -1,5 +1,6 @@
 """Everything that models of one subject and sensor array can share."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,11 +11,12 @@ from mne.utils import logger
 from scipy import sparse
 
 from .._utils.limits import check_limit
+from ..adapters.averages import read_averages
 from ..adapters.channels import usable_info
 from ..adapters.cleaning import Cleaning, CleaningOperator
-from ..adapters.epochs import averaged, read_trials, trial_noise
-from ..adapters.evoked import Recording, Response, check_response, read_evokeds, time_window
-from ..adapters.forward import Loose, read_forward, read_space
+from ..adapters.epochs import read_trials, trial_noise
+from ..adapters.evoked import Recording, Response, check_response, time_window, whiten_averages
+from ..adapters.forward import Loose, read_forward, read_space, without_directions
 from ..adapters.noise import (
     NoisePriors,
     baseline_noise,
@@ -24,7 +26,8 @@ from ..adapters.noise import (
     noise_shapes,
     type_scales,
 )
-from ..adapters.sensors import Rank, has_sss
+from ..adapters.screening import Flaws, Screen
+from ..adapters.sensors import Rank, Sensors, has_sss
 from ..adapters.window import ALL_FREQUENCIES, Band
 from ..core.focal.dictionary import Dictionary
 from ..core.focal.field_error import Channels
@@ -45,6 +48,7 @@ type Components = dict[str, SourceComponent]
 
 # Priors derived from data are kept for one recording and its two halves.
 _RECENT_SAMPLES = 3
+_RECENT_FLAWS = 2  # each holds a lead field
 _RESERVED = ("focal", DIFFUSE, "baseline", "baseline samples", "trials")
 
 
@@ -96,9 +100,34 @@ class Workspace:
             )
         logger.info(f"    {len(self.space)} source locations, {len(used.ch_names)} channels")
         self.context = Context(fwd, self.space, self.lead, self.anatomy)
+        self._named_noise, self._whole, self._key = named_noise, self, b""
+        self._narrower: dict[bytes, Workspace] = {}
+        self._parcels: dict[tuple[int, ...], tuple[np.ndarray, Parcels]] = {}
+        is_measured = noise_cov is not None and noise_cov.data.ndim == 2
+        self._screen = Screen(self.sensors, self.lead, is_measured)
+        self._set_up()
+
+    def without(self, flaws: Flaws) -> Workspace:
+        """Return the workspace that is blind to bad channels and lost dimensions."""
+        whole, key = self._whole, flaws.directions.tobytes()
+        if not key:
+            return whole
+        if key == self._key:
+            return self
+        if (narrower := whole._narrower.get(key)) is None:
+            narrower = copy.copy(whole)
+            sensors, lead = without_directions(whole.sensors, whole.lead, flaws.directions)
+            narrower.sensors, narrower.lead, narrower._key = sensors, lead, key
+            narrower.context, narrower._narrower = replace(whole.context, lead=lead), {}
+            narrower._set_up()
+            whole._narrower = dict([*whole._narrower.items(), (key, narrower)][-_RECENT_FLAWS:])
+        return narrower
+
+    def _set_up(self) -> None:
+        """Build what follows from the sensors and the lead field."""
         self._scales = type_scales(self.sensors)
         self._noise = dict(self._scales)
-        for name, component in further_noise(self.sensors, named_noise).items():
+        for name, component in further_noise(self.sensors, self._named_noise).items():
             self._noise[unique_name(name, self._noise)] = component
         sensors, kinds = self.sensors, np.array(self.sensors.info.get_channel_types())
         self.channels = Channels(sensors.whitener, sensors.colorer, kinds)
@@ -108,7 +137,6 @@ class Workspace:
         self._lasting = _Shelf(self.context)
         self._recent: list[_Shelf] = []
         self._dictionaries: dict[Focal, tuple[Dictionary, list[str]]] = {}
-        self._parcels: dict[tuple[int, ...], tuple[np.ndarray, Parcels]] = {}
 
     def parcels(self, counts: tuple[int, ...]) -> tuple[np.ndarray, Parcels]:
         """Return calibration's stand-ins for labels: each location's parcels, and their means."""
@@ -197,15 +225,15 @@ class Workspace:
         window = time_window(responses[0].times, responses[0].info["sfreq"], tmin, tmax)
         n_outputs = len(self.space) * self.lead.readout.shape[1]
         check_limit("output values (sources × samples)", n_outputs * (window.stop - window.start))
-        evokeds = [averaged(response) for response in responses]
-        recording, white, layout = read_evokeds(
-            evokeds, self.sensors, window, band, not self.has_covariance
+        averages, conditions = read_averages(responses, self._screen, window)
+        own = self.without(averages.flaws)
+        recording, white, layout = whiten_averages(
+            averages, own.sensors, window, band, not self.has_covariance
         )
         if stationary or self.stationary or band != ALL_FREQUENCIES:
-            return self._completed(recording)
-        naves = np.array([epoch.nave for epoch in recording.epochs])
-        trials = trial_noise(responses, naves, white, layout, self.sensors)
-        return self._observed(recording, white, layout, trials)
+            return own._completed(recording)
+        trials = trial_noise(conditions, averages.naves, white, layout, own.sensors)
+        return own._observed(recording, white, layout, trials)
 
     def simulated(self, data: np.ndarray, n_baseline: int, stationary: bool) -> Recording:
         """Describe a baseline and a window (n_modes, n_times) whose noise is white in time."""
@@ -227,9 +255,13 @@ class Workspace:
         band: Band,
     ) -> Recording:
         """Whiten single trials, and reduce them to a bounded number of samples."""
-        return self._completed(
-            read_trials(inst, self.sensors, tmin, tmax, band, not self.has_covariance)
-        )
+
+        def sensors(flaws: Flaws) -> Sensors:
+            return self.without(flaws).sensors
+
+        needs_baseline = not self.has_covariance
+        recording = read_trials(inst, self._screen, sensors, tmin, tmax, band, needs_baseline)
+        return self.without(recording.flaws)._completed(recording)
 
     def _observed(
         self, recording: Recording, white: np.ndarray, layout: Layout, trials: TrialNoise | None

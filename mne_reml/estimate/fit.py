@@ -1,6 +1,6 @@
 """What a fit found, beside the currents."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import mne
@@ -9,7 +9,7 @@ import numpy as np
 from .._utils.lazy import Lazy
 from .._utils.logs import log_level
 from .._utils.parallel import one_thread
-from .._utils.summaries import html_table
+from .._utils.summaries import counted, html_table
 from .meanings import meaning
 
 _COLUMNS = ("Component", "Weight", "Share", "Stands for")
@@ -71,6 +71,14 @@ class Fit:
     unexplained : float or None
         The share, from 0 to 1, of the response's whitened power that the estimate's field leaves,
         once the noise is allowed for. None for the stationary model.
+    bad_channels : list of str
+        The channels that disagreed with the rest, or had been interpolated, and were set aside.
+    bad_times : ndarray, shape (k,)
+        When a wild sample was set aside, in the average or in a single trial, in seconds.
+    bad_trials : dict of int
+        For each channel that was flat or wild throughout single trials, the number of those.
+    n_artefacts : int
+        How many time courses were taken out as offsets, drifts or hum.
     """
 
     weights: dict[str, float]
@@ -89,6 +97,10 @@ class Fit:
     response: Lazy[float] | None = None
     field_error: float | None = None
     unexplained: float | None = None
+    bad_channels: list[str] = field(default_factory=list)
+    bad_times: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    bad_trials: dict[str, int] = field(default_factory=dict)
+    n_artefacts: int = 0
     sensors: SensorFit | None = None  # not saved
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -155,6 +167,7 @@ class Fit:
         with log_level("error"):
             evoked = mne.EvokedArray(data, info, sensors.tmin, comment)
         evoked.shift_time(sensors.tmin, relative=False)  # it was rounded to whole samples
+        evoked.info["bads"] = list(self.bad_channels)
         evoked.nave, used = sensors.nave, set(info.ch_names)  # a contrast's is not a whole number
         return evoked.reorder_channels([name for name in sensors.order if name in used])
 
@@ -167,7 +180,21 @@ class Fit:
             + ("" if self.unexplained is None else f", {self.unexplained:.0%} of the response left")
             + ("" if self.field_error is None else f", field error {self.field_error:.0%}")
             + ("" if baseline is None else f", baseline power {baseline:.2g}")
+            + self._set_aside()
         )
+
+    def _set_aside(self) -> str:
+        def listed(values: list[str]) -> str:
+            return ", ".join(values[:6]) + (f" and {len(values) - 6} more" * (len(values) > 6))
+
+        parts = {
+            "channels {}": listed(self.bad_channels),
+            "samples at {} ms": listed([f"{1e3 * time:g}" for time in self.bad_times.round(5)]),
+            "single trials of {}": listed([*self.bad_trials]),
+            "{} of offset, drift or hum": self.n_artefacts and counted(self.n_artefacts, "course"),
+        }
+        found = "; ".join(form.format(text) for form, text in parts.items() if text)
+        return found and f" | set aside: {found}"
 
     def _rows(self) -> list[tuple[str, str, str, str]]:
         return [

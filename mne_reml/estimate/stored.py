@@ -23,8 +23,11 @@ _FIT_VALUES = (
     "baseline_power",
     "field_error",
     "unexplained",
+    "bad_channels",
+    "bad_times",
+    "n_artefacts",
 )
-_FIT_NUMBERS_BY_NAME = ("weights", "weight_errors", "shares", "hint_trust")
+_FIT_NUMBERS_BY_NAME = ("weights", "weight_errors", "shares", "hint_trust", "bad_trials")
 _EVIDENCE = ("log_evidence", "log_evidence_error", "log_likelihood")
 _SPACE_IF_KNOWN = ("subject", "positions", "normals")
 _SOURCE = ("probability", "parts", "centres", "mass", "snr", "extent")
@@ -63,6 +66,7 @@ def _unpack_fit(tree: Tree) -> Fit:
     fields: Tree = {"n_sources": None, "baseline_power": None}
     fields |= {name: tree[name] for name in _FIT_VALUES if name in tree}
     fields |= {name: unpack_numbers(tree[name]) for name in _FIT_NUMBERS_BY_NAME if name in tree}
+    fields["bad_trials"] = {name: int(n) for name, n in fields.get("bad_trials", {}).items()}
     evidence, error, likelihood = entries(tree, _EVIDENCE).values()
     response = optional(Lazy.known, tree.get("response_log_bf"))
     return Fit(evidence=Lazy.known((evidence, error, likelihood)), response=response, **fields)

@@ -114,8 +114,9 @@ def _like_data(
     with one_thread():
         recording = model._workspace.read(evoked, tmin, tmax)
         inference = model._infer(recording)
-    likeness = model._calibrator.judge(recording, inference)
-    return model._calibrator.simulate(likeness, recording, n_simulations, seed, n_jobs)
+    calibrator = model._calibrator_for(recording)
+    likeness = calibrator.judge(recording, inference)
+    return calibrator.simulate(likeness, recording, n_simulations, seed, n_jobs)
 
 
 def _check_simulator(
@@ -158,7 +159,7 @@ def _trial(
         evoked, truth, centres = _unpack(workspace, simulator(rng))
         recording = workspace.read(evoked, tmin, tmax)
     fitted = truth[:, np.isin(evoked.times, recording.times)]
-    return model._calibrator.trials.score(recording, Truth(fitted, centres), rng)
+    return model._calibrator_for(recording).trials.score(recording, Truth(fitted, centres), rng)
 
 
 def _unpack(workspace: Workspace, result: Any) -> tuple[mne.Evoked, np.ndarray, np.ndarray]:

@@ -55,6 +55,10 @@ def report_fit(
         response=Lazy(inference.response_log_bf),
         field_error=focus.field_error if focus else None,
         unexplained=inference.unexplained,
+        bad_channels=list(recording.flaws.channels),
+        bad_times=recording.flaws.times.copy(),
+        bad_trials=dict(recording.flaws.trials),
+        n_artefacts=recording.flaws.n_courses,
     )
 
 

@@ -105,7 +105,7 @@ def minimum_norm(
     betas: np.ndarray = BETAS,
 ) -> tuple[np.ndarray, LCurve]:
     """Return the currents (n_outputs, n_times) at the corner, in A·m, and the curve."""
-    data = recording.epochs[0].data
+    data, workspace = recording.epochs[0].data, workspace.without(recording.flaws)
     sources = workspace.model(priors, whitened_samples(recording.epochs)).sources.values()
     if not sources:
         raise ValueError("The priors allow no current anywhere within their support.")

@@ -55,6 +55,7 @@ class InverseModel(Summarized):
             check_calibration(self._calibration, workspace, self.priors)
         error = forward_error or ForwardError.usual(workspace.sensors.info.get_channel_types())
         self._calibrator = Calibrator(workspace, self.priors, error, self._seed, options.n_jobs)
+        self._narrower_calibrator = self._calibrator
         with one_thread():
             workspace.prepare(self.priors)
 
@@ -188,18 +189,29 @@ class InverseModel(Summarized):
     def _infer(self, recording: Recording, weights: Mapping[str, float] | None = None) -> Inference:
         """Fit one prior to the epochs of a recording."""
         rng = np.random.default_rng(self._seed)
-        return infer(self._workspace, self.priors, recording, rng, weights)
+        return infer(self._workspace.without(recording.flaws), self.priors, recording, rng, weights)
+
+    def _calibrator_for(self, recording: Recording) -> Calibrator:
+        """Return the calibrator for the channels that a recording has left; the last is kept."""
+        workspace, whole = self._workspace.without(recording.flaws), self._calibrator
+        if workspace is self._workspace:
+            return whole
+        if (own := self._narrower_calibrator).workspace is not workspace:
+            own = Calibrator(workspace, self.priors, whole.forward_error, whole.seed, whole.n_jobs)
+            self._narrower_calibrator = own
+        return own
 
     def _fit_jointly(self, recording: Recording, weights: Mapping[str, float] | None) -> JointFit:
         """Fit one prior to the epochs of a recording, and report on it."""
-        workspace, inference = self._workspace, self._infer(recording, weights)
+        workspace = self._workspace.without(recording.flaws)
+        inference = self._infer(recording, weights)
         if self._calibration is not None:
             inference = self._calibrator.trials.allowing(inference, self._seed)
         fitted = recording, inference
         evidence = Lazy(partial(log_evidence, workspace, self.priors, *fitted, self._seed))
         calibration: Lazy[Calibration | None]
         if isinstance(self._calibration, str):
-            calibration = Lazy(partial(self._calibrator.for_data, *fitted))
+            calibration = Lazy(partial(self._calibrator_for(recording).for_data, *fitted))
         else:
             calibration = Lazy.known(self._calibration)
         focal = next((prior for prior in self.priors if isinstance(prior, Focal)), None)
