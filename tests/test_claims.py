@@ -197,3 +197,44 @@ def test_a_matrix_prior_is_drawn_with_its_correlations():
     assert not draws[0].any()
     sd = np.outer(*[np.arange(1, 30)] * 2)
     assert_allclose(np.cov(draws[1:]) / sd, matrix[1:, 1:] / sd, atol=special.ndtri(0.9999) / 90)
+
+
+@pytest.fixture(scope="module")
+def with_empty(small, stc):
+    masks = sides(small) | {"empty": np.zeros(len(stc.data), bool)}
+    return stc.label_time_course(masks, allow_empty=True)
+
+
+def test_an_empty_label_has_no_latency_and_is_no_side(with_empty):
+    assert np.isnan(with_empty.peak_latency()).tolist() == [[False, False, True]] * 3
+    with pytest.raises(ValueError, match="one side hold none"):
+        with_empty.laterality("left", "empty")
+    with pytest.raises(ValueError, match="Both sides name 'left'"):
+        with_empty.laterality("left", ["left", "right"])
+
+
+def test_a_window_that_misses_a_lone_sample_is_refused(small, stc):
+    courses = stc.time_average(0.05, 0.09).label_time_course(sides(small))
+    assert_array_equal(courses.peak_amplitude(tmin=0.07, tmax=0.07), courses.peak_amplitude())
+    with pytest.raises(ValueError, match="is empty"):
+        courses.peak_amplitude(tmin=0.15, tmax=0.19)
+
+
+def test_a_level_gets_the_draws_that_it_needs(with_empty, stc):
+    for ask in (with_empty.rms, lambda level: with_empty.interval_of(np.sum, level, n_draws=400)):
+        with pytest.raises(ValueError, match="n_draws of 1,999 or more"):
+            ask(0.999)
+    region = stc.copy().crop(0.07, 0.07).credible_regions()[0]
+    assert region.peak_amplitude(0.9999).upper > np.abs(region.draws(1000)).max()
+
+
+def test_a_table_without_spans_has_the_types_of_any_other(stc):
+    full, none = (x.credible_regions()[0].spans() for x in (stc, stc.copy().crop(tmax=-0.05)))
+    assert len(full) and not len(none) and none.dtypes.equals(full.dtypes)
+
+
+def test_rescaling_the_courses_in_place_changes_no_claim(stc):
+    region = stc.credible_regions()[0]
+    size, spans = region.peak_amplitude(), region.spans()
+    region.time_course[:] *= 1e9
+    assert region.peak_amplitude() == size and region.spans().equals(spans)

@@ -107,7 +107,7 @@ class UncertainEstimate(CarriesUncertainty, Summarized):
         Returns
         -------
         list of Region
-            Strongest first, down to a ``probability`` of 0.05. Empty if nothing was found.
+            Strongest first, unlikely ones included: see ``probability``. Empty if none was found.
         """
         return credible_regions(self._required_state()[0], self.times.copy(), level, calibrated)
 

@@ -1,6 +1,6 @@
 """What people report of time courses, each with its interval."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _SIGNS = {"abs": np.abs, "pos": np.positive, "neg": np.negative}
+_N_DRAWS = 1000  # behind the interval of a peak, unless its level needs more
+_SPAN_COLUMNS = dict(name=str, tmin=float, tmax=float, sign=int, peak_time=float, peak=float)
 
 
 class Interval(NamedTuple):
@@ -29,15 +31,37 @@ class Interval(NamedTuple):
     lower: Any
     upper: Any
 
-    @classmethod
-    def of_draws(cls, values: np.ndarray, level: float, estimate: Any = None) -> Interval:
-        """Summarise values (n_draws, ...); by default the estimate is their median."""
-        z_of(level)
-        # Drawn values, not some between: a latency or an index may take only a few.
-        lower = np.quantile(values, (1 - level) / 2, axis=0, method="lower")
-        upper = np.quantile(values, (1 + level) / 2, axis=0, method="higher")
-        estimate = np.median(values, axis=0) if estimate is None else estimate
-        return cls(estimate, np.minimum(lower, estimate), np.maximum(upper, estimate))
+
+def summarize(values: np.ndarray, level: float, estimate: Any = None) -> Interval:
+    """Summarise draws (n_draws, ...); by default the estimate is their median."""
+    z_of(level)
+    # Drawn values, not some between: a latency or an index may take only a few.
+    lower = np.quantile(values, (1 - level) / 2, axis=0, method="lower")
+    upper = np.quantile(values, (1 + level) / 2, axis=0, method="higher")
+    estimate = np.median(values, axis=0) if estimate is None else estimate
+    parts = estimate, np.minimum(lower, estimate), np.maximum(upper, estimate)
+    return Interval(*(x if np.ndim(x) else float(x) for x in parts))
+
+
+def draws_needed(level: float) -> int:
+    """Return the fewest draws whose range holds a further one with probability ``level``."""
+    z_of(level)
+    return int(np.ceil(2 / (1 - level) - 1 - 1e-6))
+
+
+def check_draws(n_draws: int, level: float) -> None:
+    """Refuse draws too few for a level, whose interval would be too narrow."""
+    needed = draws_needed(level)
+    if isinstance(n_draws, int | np.integer) and n_draws < needed:
+        raise ValueError(f"A level of {level} needs n_draws of {needed:,} or more, got {n_draws}.")
+
+
+def clear_runs(lower: np.ndarray, upper: np.ndarray) -> Iterator[tuple[int, np.ndarray, int]]:
+    """Yield the row, samples and sign of each run in which a band (n_rows, n_times) is off zero."""
+    for row, signs in enumerate(1 * (lower > 0) - (upper < 0)):
+        for run in np.split(np.arange(len(signs)), np.flatnonzero(np.diff(signs)) + 1):
+            if signs[run[0]]:
+                yield row, run, int(signs[run[0]])
 
 
 class UncertainCourses:
@@ -53,6 +77,11 @@ class UncertainCourses:
     @property
     def _row_names(self) -> list[str]:
         raise NotImplementedError
+
+    @property
+    def _mean(self) -> np.ndarray:
+        """The courses as the draws have them, even if a user has rescaled the public array."""
+        return self._uncertainty.mean().reshape(self._courses.shape)
 
     def credible_interval(
         self, level: float = 0.95, *, calibrated: bool = True, simultaneous: bool = False
@@ -123,10 +152,10 @@ class UncertainCourses:
         Interval
             The estimate is the median over the draws.
         """
-        z_of(level)
+        check_draws(n_draws, level)
         batches, shape = self._uncertainty.draws(n_draws, True, random_state), self._courses.shape
         values = [function(draw.reshape(shape)) for batch in batches for draw in batch]
-        return Interval.of_draws(np.array(values, float), level)
+        return summarize(np.array(values, float), level)
 
     def peak_latency(
         self,
@@ -150,11 +179,14 @@ class UncertainCourses:
         Returns
         -------
         Interval
-            In seconds. The estimate is the peak of the posterior mean.
+            In seconds. The estimate is the peak of the posterior mean. A course that is zero
+            throughout, such as an empty label's, has NaN.
         """
         window, sizes = self._sizes(tmin, tmax, mode)
-        times = self.times[window]
-        return self._with_interval(lambda x: times[sizes(x).argmax(axis=-1)], level)
+        times, is_flat = self.times[window], ~sizes(self._mean).any(axis=-1)
+        return self._with_interval(
+            lambda x: np.where(is_flat, np.nan, times[sizes(x).argmax(axis=-1)]), level
+        )
 
     def peak_amplitude(
         self,
@@ -198,20 +230,18 @@ class UncertainCourses:
         """
         from pandas import DataFrame
 
-        lower, upper = self._uncertainty.interval(level, calibrated, True)
-        signs, times, rows = 1 * (lower > 0) - (upper < 0), self.times, []
-        means = self._courses.reshape(signs.shape)
-        for name, sign, mean in zip(self._row_names, signs, means, strict=True):
-            for run in np.split(np.arange(len(times)), np.flatnonzero(np.diff(sign)) + 1):
-                if sign[run[0]]:
-                    at = run[np.abs(mean[run]).argmax()]
-                    rows.append((name, *times[run[[0, -1]]], sign[at], times[at], mean[at]))
-        return DataFrame(rows, columns=["name", "tmin", "tmax", "sign", "peak_time", "peak"])
+        names, times, means, rows = self._row_names, self.times, self._uncertainty.mean(), []
+        for row, run, sign in clear_runs(*self._uncertainty.interval(level, calibrated, True)):
+            at = run[np.abs(means[row, run]).argmax()]
+            rows.append((names[row], *times[run[[0, -1]]], sign, times[at], means[row, at]))
+        # An empty table has the same types, so that those of many subjects concatenate.
+        return DataFrame(rows, columns=list(_SPAN_COLUMNS)).astype(_SPAN_COLUMNS)
 
     def _window(self, tmin: float | None, tmax: float | None) -> slice:
-        if len(self.times) == 1:
-            return slice(0, 1)
-        return time_window(self.times, 1 / (self.times[1] - self.times[0]), tmin, tmax)
+        if len(self.times) > 1:
+            return time_window(self.times, 1 / (self.times[1] - self.times[0]), tmin, tmax)
+        # A lone sample has no step to round by, so a microsecond serves.
+        return time_window(self.times, 1e6, tmin, tmax)
 
     def _sizes(
         self, tmin: float | None, tmax: float | None, mode: str
@@ -226,7 +256,7 @@ class UncertainCourses:
 
     def _with_interval(self, function: Callable[[np.ndarray], Any], level: float) -> Interval:
         """Apply a function of (..., n_times) to the mean, and to batches of draws."""
-        z_of(level)
-        batches, shape = self._uncertainty.draws(1000, True, 0), self._courses.shape
+        count = max(_N_DRAWS, 5 * draws_needed(level))
+        batches, shape = self._uncertainty.draws(count, True, 0), self._courses.shape
         values = np.concatenate([function(batch.reshape(-1, *shape)) for batch in batches])
-        return Interval.of_draws(values, level, function(self._courses))
+        return summarize(values, level, function(self._mean))

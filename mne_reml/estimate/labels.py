@@ -11,7 +11,7 @@ from scipy import sparse
 from .._utils.seeds import RandomState
 from .._utils.summaries import Summarized, counted, some_names, time_span
 from ..adapters.space import AnyLabel, Space
-from .claims import Interval, UncertainCourses
+from .claims import Interval, UncertainCourses, check_draws, summarize
 from .uncertainty import Uncertainty
 
 
@@ -77,7 +77,8 @@ class LabelTimeCourses(UncertainCourses, Summarized):
         Interval
             In A·m, shape (n_labels,). The estimate is the median over the draws.
         """
-        return Interval.of_draws(self._rms(self._weights, tmin, tmax, n_draws, random_state), level)
+        check_draws(n_draws, level)
+        return summarize(self._rms(self._weights, tmin, tmax, n_draws, random_state), level)
 
     def laterality(
         self,
@@ -110,10 +111,16 @@ class LabelTimeCourses(UncertainCourses, Summarized):
                 f"Name labels among {some_names(self.names)} for each side; got {left!r} and "
                 f"{right!r}."
             )
+        if shared := sorted({*sides[0]} & {*sides[1]}):
+            raise ValueError(f"Both sides name {some_names(shared)}; give each its own labels.")
+        check_draws(n_draws, level)
         members = sparse.csr_array([np.isin(self.names, side) * 1.0 for side in sides])
-        both = self._rms(members @ abs(self._weights), tmin, tmax, n_draws, random_state)
+        weights = members @ abs(self._weights)
+        if not weights.sum(axis=1).all():
+            raise ValueError("The labels of one side hold none of the estimate's sources.")
+        both = self._rms(weights, tmin, tmax, n_draws, random_state)
         index = (both[:, 0] - both[:, 1]) / np.maximum(both.sum(axis=1), 1e-300)
-        return Interval.of_draws(index, level)
+        return summarize(index, level)
 
     def _rms(
         self,

@@ -12,7 +12,7 @@ from ..core.posterior.modal import ModalPosterior
 from ..core.posterior.moment import Moment
 from ..core.posterior.sources import main_direction
 from ..core.posterior.width_table import WidthTable
-from .claims import Interval, UncertainCourses
+from .claims import Interval, UncertainCourses, summarize
 from .uncertainty import Uncertainty
 
 
@@ -25,7 +25,7 @@ class Region(UncertainCourses):
     Attributes
     ----------
     probability : float
-        That the source exists.
+        That the source exists. In calibrated regions, how often sources like it did in simulations.
     level : float
         The region's credibility.
     peak : tuple of int
@@ -82,7 +82,7 @@ class Region(UncertainCourses):
         """
         moment = self._uncertainty.view.base
         assert isinstance(moment, Moment)
-        return Interval.of_draws(moment.extents(), level, self.extent)
+        return summarize(moment.extents(), level, self.extent)
 
     @property
     def vertices(self) -> list[np.ndarray]:
