@@ -5,6 +5,7 @@ from . import simulation as simulation
 from . import viz as viz
 from .calibration.record import Calibration as Calibration
 from .calibration.record import Coverage as Coverage
+from .calibration.record import Reliability as Reliability
 from .calibration.record import read_calibration as read_calibration
 from .comparison.compare import compare_priors as compare_priors
 from .comparison.compare import compare_windows as compare_windows

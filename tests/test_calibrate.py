@@ -11,7 +11,8 @@ from coverage_checks import FACTORS, assert_coverage, held
 
 import mne_reml
 from mne_reml.calibration.fitting import _SUPPORTS, _frequencies
-from mne_reml.calibration.tally import Truth
+from mne_reml.calibration.running import run_calibration
+from mne_reml.calibration.tally import PROMINENCES, Z_EDGES, Tally, Truth
 from mne_reml.priors import Focal
 from mne_reml.simulation import Distributed, Patches, Simulator
 
@@ -276,3 +277,19 @@ def test_many_subjects_on_dask(head, focal, cluster):
     for pair in [*zip(remote, local, strict=True), map(mne_reml.group_mean, (remote, local))]:
         first, second = (stc.credible_interval()[1].data for stc in pair)
         np.testing.assert_allclose(first, second, rtol=1e-6, atol=1e-15)
+
+
+def test_a_source_is_scored_by_maps_that_never_saw_it(small_calibration, tmp_path):
+    def trial(rng, quantiles):
+        """Find 20 sure sources, which are all false in the first simulation only."""
+        values, found = np.ones((3, 2, 3, len(PROMINENCES), len(Z_EDGES))), np.ones((20, 2))
+        found[:, 1] = quantiles[0] > 0.1
+        return Tally(10.0, values, values, *np.ones((2, 3, len(Z_EDGES))), found)
+
+    calibration = run_calibration(trial, 10, 0, 1, {}, small_calibration.maps.parcels, pooled=True)
+    calibration.save(tmp_path / "a-cal.h5")
+    sources = mne_reml.read_calibration(tmp_path / "a-cal.h5").reliability
+    assert sources.exists.tolist() == [False] * 20 + [True] * 180 and (sources.before == 1).all()
+    by_simulation = sources.after[::20]
+    assert by_simulation[[0, 5]] == pytest.approx(1)
+    assert np.delete(by_simulation, [0, 5]) == pytest.approx(1 - 20 / 160, abs=0.02)

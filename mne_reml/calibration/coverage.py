@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
+from ..core.posterior.levels import LevelMaps
 from .fitting import fit_maps, mass_below
-from .record import Coverage
+from .record import Coverage, Reliability
 from .tally import PROMINENCES, Tally
 
 N_FOLDS = 5
@@ -15,13 +16,36 @@ _HIGH_SNR = 50.0
 _PROMISED = ("vertices, prominent", "labels, prominent", "regions", "moments")
 
 
+def fit_folds(tallies: Sequence[Tally], parcels: np.ndarray, pooled: bool) -> list[LevelMaps]:
+    """Fit maps without each fold; simulation i belongs to fold ``i % N_FOLDS``."""
+    return [
+        fit_maps([x for i, x in enumerate(tallies) if i % N_FOLDS != fold], parcels, pooled)
+        for fold in range(N_FOLDS)
+    ]
+
+
+def held_out_reliability(
+    tallies: Sequence[Tally], by_fold: Sequence[LevelMaps]
+) -> Reliability | None:
+    """Return each found source's probability before and after calibration, if there are any."""
+    after = [
+        by_fold[i % N_FOLDS].probability(support)
+        for i, tally in enumerate(tallies)
+        for support in tally.sources[:, 0]
+    ]
+    if not after:
+        return None
+    sources = np.vstack([tally.sources for tally in tallies])
+    # Support beyond 1 only ranks the sources that are sure.
+    return Reliability(np.minimum(sources[:, 0], 1), np.array(after), sources[:, 1] > 0)
+
+
 def held_out_coverage(
-    tallies: Sequence[Tally], parcels: np.ndarray, pooled: bool
+    tallies: Sequence[Tally], by_fold: Sequence[LevelMaps]
 ) -> dict[str, Coverage]:
     """Return the coverage before and after calibration, by stratum."""
     nominal, folds = special.ndtri(0.5 + _LEVELS / 2), []
-    for fold in range(N_FOLDS):
-        maps = fit_maps([x for i, x in enumerate(tallies) if i % N_FOLDS != fold], parcels, pooled)
+    for maps in by_fold:
         tables = maps.intervals, maps.intervals, maps.regions, maps.moments
         skews = maps.skews[:-1, None], maps.skews[:-1, None], 1, maps.skews[-1]
         inner = (np.stack([maps.at(table, z) for z in nominal], -1) for table in tables)

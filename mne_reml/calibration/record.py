@@ -9,11 +9,12 @@ import numpy as np
 from .._io import storage
 from .._io.maps import MAPS
 from .._io.targets import PathLike, atomic
-from .._io.trees import Tree, attributes, entries
+from .._io.trees import Tree, attributes, entries, optional
 from ..core.posterior.levels import LevelMaps
 from ..core.posterior.width_table import WidthTable
 
 _COVERAGE = ("levels", "before", "after", "n_simulations")
+_RELIABILITY = ("before", "after", "exists")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,23 @@ class Coverage:
         return float(np.abs(self.after - self.levels).mean())
 
 
+@dataclass(frozen=True, eq=False)
+class Reliability:
+    """The sources that were found in simulations, each scored by a map fitted without it.
+
+    Attributes
+    ----------
+    before, after : ndarray, shape (n_sources,)
+        The raw and the calibrated probability that each exists.
+    exists : ndarray of bool, shape (n_sources,)
+        Whether a true source lay within 1 cm of its 95% region. A true one counts only once.
+    """
+
+    before: np.ndarray
+    after: np.ndarray
+    exists: np.ndarray
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Calibration:
     """Maps from nominal levels to widths, fitted to simulations.
@@ -61,12 +79,16 @@ class Calibration:
         ``", high SNR"``. A key with none of the last four is pooled over all values.
     model : dict
         The channels, sources and priors that it was made for. Other models refuse it.
+    reliability : Reliability or None
+        How often sources of each probability existed. None if the simulations scored no source,
+        and in files of version 1.
     """
 
     maps: LevelMaps | WidthTable
     description: dict[str, Any]
     coverage: dict[str, Coverage]
     model: dict[str, Any] = field(default_factory=dict)
+    reliability: Reliability | None = None
 
     def save(self, fname: PathLike, *, overwrite: bool = False) -> None:
         """Write an HDF5 file that :func:`mne_reml.read_calibration` reads.
@@ -99,6 +121,7 @@ def pack_calibration(calibration: Calibration) -> Tree:
         "description": json.dumps(calibration.description, default=np.generic.item),
         "model": np.array([json.dumps(calibration.model)], object),
         "coverage": [attributes(row, _COVERAGE) | {"stratum": name} for name, row in rows],
+        "reliability": optional(lambda x: attributes(x, _RELIABILITY), calibration.reliability),
     }
 
 
@@ -106,7 +129,8 @@ def unpack_calibration(tree: Tree) -> Calibration:
     """Undo :func:`pack_calibration`."""
     coverage = {row["stratum"]: Coverage(**entries(row, _COVERAGE)) for row in tree["coverage"]}
     about, model = json.loads(tree["description"]), json.loads(tree.get("model", ["{}"])[0])
-    return Calibration(MAPS.unpack(tree["maps"]), about, coverage, model)
+    sources = optional(lambda x: Reliability(**entries(x, _RELIABILITY)), tree.get("reliability"))
+    return Calibration(MAPS.unpack(tree["maps"]), about, coverage, model, sources)
 
 
 def read_calibration(fname: PathLike) -> Calibration:

@@ -7,7 +7,7 @@ import numpy as np
 from mne.utils import warn
 
 from .._utils.parallel import run_all
-from .coverage import N_FOLDS, held_out_coverage, shortfalls
+from .coverage import N_FOLDS, fit_folds, held_out_coverage, held_out_reliability, shortfalls
 from .fitting import fit_maps
 from .record import Calibration
 from .tally import Tally
@@ -40,7 +40,8 @@ def run_calibration(
         )
         jobs = [(np.random.default_rng([seed, i]), x) for i, x in enumerate(pairs, len(tallies))]
         tallies += run_all(trial, jobs, n_jobs, "Calibrating")
-        coverage = held_out_coverage(tallies, parcels, pooled)
+        by_fold = fit_folds(tallies, parcels, pooled)
+        coverage = held_out_coverage(tallies, by_fold)
         # A pooled map promises nothing at the peaks.
         if not (short := {} if pooled else shortfalls(coverage)):
             break
@@ -51,4 +52,5 @@ def run_calibration(
             "mne_reml.calibrate(model, ..., n_simulations=500), and pass it as calibration=."
         )
     description = description | {"n_simulations": len(tallies)}
-    return Calibration(fit_maps(tallies, parcels, pooled), description, coverage)
+    maps, reliability = fit_maps(tallies, parcels, pooled), held_out_reliability(tallies, by_fold)
+    return Calibration(maps, description, coverage, reliability=reliability)
