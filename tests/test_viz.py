@@ -6,12 +6,15 @@ import sys
 from base64 import b64decode
 from dataclasses import replace
 from io import BytesIO
+from unittest.mock import Mock
 
 import matplotlib.pyplot as plt
 import mne
 import numpy as np
 import pytest
+from matplotlib.colors import same_color
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import mne_reml
 from mne_reml import viz
@@ -134,6 +137,26 @@ def test_outlines_are_drawn_only_where_they_can_be_seen(head, stc, label):
     assert len(fig.legends[0].texts) == 2
 
 
+def test_an_unlikely_region_is_faint_or_absent(head, stc, monkeypatch):
+    region, options = stc.credible_regions()[0], dict(hemi="lh", subjects_dir=head.subjects_dir)
+
+    def ink(probability):
+        outlines = [replace(region, probability=probability)]
+        fig = viz.plot_surface(0 * stc.to_mne(), outlines=outlines, **options, **LATERAL)
+        fig.canvas.draw()
+        image = np.asarray(fig.canvas.buffer_rgba())[:-30, :, :3]  # above the legend
+        return np.sum(255 - image), fig.legends[0].texts[0].get_text()
+
+    (full, _), (faint, name), (none, note) = map(ink, (0.9, 0.3, 0.1))
+    assert 0.15 < (faint - int(none)) / (full - int(none)) < 0.5
+    assert "P = 0.30" in name and note == "Not drawn: 1 region with P < 0.2"
+    for probability, alpha in ((0.5, 1), (0.49, 0.35), (0.2, 0.35), (0.19, 0)):
+        regions = [replace(region, probability=probability)]
+        monkeypatch.setattr(type(stc), "credible_regions", lambda *_, found=regions: found)
+        shown = values(stc, "regions")
+        assert shown.colormap(shown.stc.data.max())[3] == alpha
+
+
 def test_restricted_sources_do_not_colour_the_whole_cortex(head, stc, label):
     folder = head.subjects_dir / head.subject / "surf"
     whole = read_hemisphere(folder, "lh", stc)
@@ -223,6 +246,47 @@ def test_viewer_renders_the_source_and_its_outline(head, stc, label):
         assert left.sum() > 30 and not right.any()
 
 
+def test_the_3d_route_fades_unlikely_regions(head, stc, monkeypatch):
+    brain, region = Mock(), stc.credible_regions()[0]
+    monkeypatch.setattr(mne.viz, "get_3d_backend", lambda: "pyvistaqt")
+    monkeypatch.setattr(mne.SourceEstimate, "plot", lambda *_, **__: brain)
+    outlines = [replace(region, probability=probability) for probability in (0.9, 0.1, 0.3)]
+    viz.plot_brain(stc, outlines=outlines, subjects_dir=head.subjects_dir)
+    full, faint = (call.kwargs["alpha"] for call in brain.add_label.call_args_list)
+    assert full == 1 and 0.3 < faint < 0.7
+
+
+def test_spans_are_shaded_where_the_source_is_active(small, respond):
+    (evoked, currents), far = respond(small), small.label((55, -20, 30), 20)
+    stc = mne_reml.apply_inverse(evoked, small.fwd, noise_cov=small.noise_cov, calibration=None)
+    true = currents.max(axis=0)
+    courses = stc.label_time_course({"far": far, "near": currents.any(axis=1)})
+    ax = viz.plot_time_courses(courses, simultaneous=True).axes[0]
+    shade, bar = ax.patches
+    start, end = shade.get_x(), shade.get_x() + shade.get_width()
+    shaded = (start < 1e3 * stc.times) & (1e3 * stc.times < end)
+    assert shaded[true > 0.5 * true.max()].all() and not shaded[true < 0.01 * true.max()].any()
+    (span,) = courses.spans().itertuples()
+    assert_allclose(stc.times[shaded][[0, -1]], [span.tmin, span.tmax])
+    assert same_color(bar.get_facecolor(), ax.lines[2].get_color())
+    band = ax.collections[1].get_paths()[0].vertices[:, 1]
+    assert np.ptp(band) > 1e9 * np.ptp(np.array(courses.credible_interval())[:, 1])
+    assert not viz.plot_time_courses(courses).axes[0].patches
+    ax = viz.plot_time_courses(stc.label_time_course(far), simultaneous=True).axes[0]
+    assert not ax.patches and "No span" in ax.get_legend().texts[-1].get_text()
+
+
+def test_a_region_is_drawn_as_its_moment(head, respond, stc):
+    true = 1e9 * respond(head, [(-55, -20, 30)], snr=40.0)[1].max(axis=0)
+    ax = viz.plot_time_courses(stc.credible_regions()[0], truth=true / 1e9).axes[0]
+    assert ax.get_ylabel() == "Moment (nA·m)"
+    assert_allclose(ax.lines[1].get_ydata(), true, atol=0.2 * true.max())
+    assert_allclose(ax.lines[2].get_ydata(), true)
+    assert ax.collections[0].get_paths()[0].contains_point((1e3 * stc.times[34], true[34]))
+    with pytest.raises(TypeError, match="or one Region"):
+        viz.plot_time_courses(stc.credible_regions())
+
+
 @pytest.mark.parametrize("is_calibrated", [True, False])
 def test_time_course_band_is_the_interval(calibrated, label, is_calibrated):
     courses, ax = calibrated.label_time_course(label), plt.subplots()[1]
@@ -250,6 +314,19 @@ def test_calibration_curves(calibrated):
     assert_array_equal(after.get_ydata(), curve.after)
     with pytest.raises(ValueError, match="the strata are"):
         viz.plot_calibration(calibrated.calibration, "voxels")
+
+
+def test_reliability_counts_the_sources_of_like_probability(calibrated):
+    before, after = np.repeat([[0.1, 0.98, 1.0], [0.05, 0.6, 0.9]], [10, 10, 20], axis=1)
+    exists = np.r_[np.zeros(10), np.arange(10) < 6, np.ones(20)] > 0
+    sources = mne_reml.Reliability(before, after, exists)
+    ax = viz.plot_reliability(replace(calibrated.calibration, reliability=sources)).axes[0]
+    assert_allclose(ax.lines[1].get_xydata(), [[0.1, 0], [29.8 / 30, 26 / 30]])
+    assert_allclose(ax.lines[2].get_xydata(), [[0.05, 0], [0.6, 0.6], [0.9, 1]])
+    exact = [stats.binomtest(*counts).proportion_ci() for counts in ((0, 10), (6, 10), (20, 20))]
+    assert_allclose(np.array(ax.collections[1].get_segments())[:, :, 1], exact, atol=1e-9)
+    with pytest.raises(ValueError, match="needs a focal prior"):
+        viz.plot_reliability(calibrated.calibration)
 
 
 def test_evidence_and_weights(table, calibrated):
@@ -295,6 +372,22 @@ def test_report_has_every_part_and_keeps_names_as_text(head, stc, label, table, 
     fig = viz.plot_surface(stc, subjects_dir=head.subjects_dir)
     fig.savefig(tmp_path / "direct.png", dpi=100)
     assert_array_equal(embedded, plt.imread(tmp_path / "direct.png"))
+
+
+def test_report_tabulates_sources_and_spans(small, respond, stand_in, monkeypatch):
+    monkeypatch.setattr(mne, "get_config", lambda key: None)
+    (evoked, currents), report = respond(small), mne.Report()
+    options = {"noise_cov": small.noise_cov, "calibration": stand_in(small)}
+    stc = mne_reml.apply_inverse(evoked, small.fwd, **options)
+    viz.add_to_report(report, stc, labels={HOSTILE: currents.any(axis=1)}, level=0.5)
+    html, true = "".join(report.html), currents.max(axis=0)
+    latency, size = np.array(re.findall(r">(\S+) \((\S+) to (\S+)\)<", html)[:2], float)
+    assert latency[1] <= round(1e3 * stc.times[true.argmax()]) <= latency[2] < latency[1] + 20
+    assert 0.5e9 * true.max() < size[1] < 1e9 * true.max() < size[2] < 2e9 * true.max()
+    cells = re.search(r"&lt;script.*?</th>(.*?)</tr>", html[html.index("Spans in which") :])[1]
+    start, end, at, _ = map(float, re.findall(r">([^<]+)</td>", cells))
+    assert 0 < start < at == latency[0] < end < 150
+    assert 'alt="Reliability"' in html
 
 
 def test_report_leaves_out_what_an_estimate_lacks(calibrated, monkeypatch):

@@ -13,7 +13,7 @@ from .outputs import check_outputs
 
 _DEMO_SOURCES = {"Left central": (-0.044, -0.020, 0.046), "Right temporal": (0.05, -0.06, 0.01)}
 _DEMO_LATENCIES = (0.11, 0.15)  # s
-_DEMO_SIMULATIONS = 40  # a third of the default, to finish within a minute
+_DEMO_SIMULATIONS = 40  # two thirds of the default, to finish within a minute
 
 
 def run_demo(args: argparse.Namespace) -> str:
@@ -38,8 +38,8 @@ def run_demo(args: argparse.Namespace) -> str:
     say("Inverting; the first run also compiles the sampler ...")
     options: dict[str, Any] = {"noise_cov": head.noise_cov, "verbose": "warning"}
     # The simulated head is exact, so a careful lab's error is allowed for and not a usual one's.
-    error = mne_reml.simulation.ForwardError()
-    model = mne_reml.make_inverse_model(evoked.info, head.fwd, forward_error=error, **options)
+    options["forward_error"] = mne_reml.simulation.ForwardError()
+    model = mne_reml.make_inverse_model(evoked.info, head.fwd, **options)
     calibration = mne_reml.calibrate(model, evoked, n_simulations=_DEMO_SIMULATIONS)
     stc = mne_reml.apply_inverse(evoked, head.fwd, calibration=calibration, **options)
 
@@ -78,7 +78,7 @@ def _draw_demo(head: Any, stc: Any, truth: Any, centres: np.ndarray, path: Path)
     )
     ax = bottom.add_axes((0.07, 0.18, 0.78, 0.74))
     mne_reml.viz.plot_time_courses(
-        stc.label_time_course(labels), truth=true_courses, ax=ax, show=False
+        stc.label_time_course(labels), simultaneous=True, truth=true_courses, ax=ax, show=False
     )
     fig.savefig(path, format="png", dpi=130)
     plt.close(fig)

@@ -1,7 +1,9 @@
 """Pictures of estimates, their uncertainty and their fits."""
 
 from .brain import plot_brain
-from .charts import plot_calibration, plot_evidence, plot_fit, plot_time_courses, plot_weights
+from .calibration import plot_calibration, plot_reliability
+from .charts import plot_evidence, plot_fit, plot_weights
+from .courses import plot_time_courses
 from .report import add_to_report
 from .surface import plot_surface
 from .volume import plot_volume
@@ -12,6 +14,7 @@ __all__ = [
     "plot_calibration",
     "plot_evidence",
     "plot_fit",
+    "plot_reliability",
     "plot_surface",
     "plot_time_courses",
     "plot_volume",

@@ -11,6 +11,7 @@ from .cortex import (
     Hemisphere,
     Outlines,
     name_outlines,
+    opacity_of,
     read_hemisphere,
     surface_folder,
 )
@@ -85,7 +86,9 @@ def plot_brain(
         for outline in named:
             for area in outline.areas:
                 if len(vertices := _rim(half, half.inside(area))):
-                    brain.add_label(mne.Label(vertices, hemi=half.name), color=outline.color)
+                    rim = mne.Label(vertices, hemi=half.name)
+                    # MNE applies a label's alpha twice.
+                    brain.add_label(rim, color=outline.color, alpha=opacity_of(area) ** 0.5)
     return brain
 
 

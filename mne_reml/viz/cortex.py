@@ -11,8 +11,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from .._utils.logs import log_level
+from .._utils.summaries import counted
 from ..estimate.regions import Region
-from .style import percent
+from .style import NEGLIGIBLE, opacity, percent
 
 type Area = Region | mne.Label | mne.BiHemiLabel
 type Outlines = Area | Sequence[Area] | Mapping[str, Area | Sequence[Area]] | None
@@ -110,14 +111,31 @@ def read_hemisphere(folder: Path, name: str, stc: Any) -> Hemisphere:
 
 
 def name_outlines(outlines: Outlines, subject: str | None) -> list[Outline]:
-    """Check the ``outlines`` argument, and give each entry a name and a colour."""
+    """Check the ``outlines`` argument, and give each entry a name and a colour.
+
+    Regions whose source is too unlikely to draw are left out, and a last entry counts them.
+    """
     if isinstance(outlines, Mapping):
         groups = [(str(name), _areas(given, subject)) for name, given in outlines.items()]
     else:
         areas = _areas([] if outlines is None else outlines, subject)
         groups = [(_name(area, number), [area]) for number, area in enumerate(areas, 1)]
-    colored = zip(groups, cycle(_OUTLINE_COLORS))
-    return [Outline(name, color, areas) for (name, areas), color in colored]
+    named: list[Outline] = []
+    colors, n_left_out = cycle(_OUTLINE_COLORS), 0
+    for name, areas in groups:
+        kept = [area for area in areas if opacity_of(area)]
+        n_left_out += len(areas) - len(kept)
+        if kept or not areas:
+            named.append(Outline(name, next(colors), kept))
+    if n_left_out:
+        note = f"Not drawn: {counted(n_left_out, 'region')} with P < {NEGLIGIBLE}"
+        named.append(Outline(note, "none", []))
+    return named
+
+
+def opacity_of(area: Area) -> float:
+    """Return how strongly to draw an area: a label in full, a region by its probability."""
+    return opacity(area.probability) if isinstance(area, Region) else 1.0
 
 
 def _areas(given: Any, subject: str | None) -> list[Area]:

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
 
-from .style import NANO, percent
+from .style import NANO, opacity, percent
 
 type Kind = Literal["mean", "sd", "probability", "masked", "regions", "power"]
 
@@ -87,9 +87,12 @@ def make_map(
         chances = _part(_probabilities(stc, kind, level), part)
         if kind == "regions":
             title = f"{percent(level)} credible regions, by the probability of their source"
+            # Each colour is as opaque as the highest probability that it stands for.
+            tops = np.linspace(0, vmax or 1.0, _N_COLORS + 1)[1:]
+            colors = _colormap("RdPu", 0.0, alpha=np.array([opacity(x - 1e-9) for x in tops]))
         else:
             title = "Probability that a source covers the location"
-        colors = _colormap("RdPu", _UNLIKELY if kind == "probability" else 0.0)
+            colors = _colormap("RdPu", _UNLIKELY)
         return Map(chances, title, "Probability", None, False, vmax or 1.0, colors)
 
     time, (name, unit, factor) = float(stc.times[index]), _quantity(stc, kind)
@@ -189,7 +192,8 @@ def _probabilities(stc: Any, kind: str, level: float) -> Any:
     chances = np.zeros(len(stc.data))
     for region in stc.credible_regions(level):
         inside = np.concatenate(list(map(np.isin, stc.vertices, region.vertices, strict=False)))
-        chances = np.maximum(chances, region.probability * inside)
+        if opacity(region.probability):
+            chances = np.maximum(chances, region.probability * inside)
     return _scalar_like(stc, chances[:, None])
 
 
@@ -220,11 +224,13 @@ def _rounded_up(peak: float) -> float:
     return float(np.ceil(peak / step) * step)
 
 
-def _colormap(name: str, hidden: float, signed: bool = False) -> ListedColormap:
+def _colormap(
+    name: str, hidden: float, signed: bool = False, alpha: float | np.ndarray = 1.0
+) -> ListedColormap:
     """Return colours that darken with magnitude, and vanish below a share of the limit."""
     values = np.linspace(-1 if signed else 0, 1, _N_COLORS)
     # The palest colours would be lost on grey cortex.
     shade = 0.2 + 0.75 * np.abs(values)
     colors = np.where(values[:, None] < 0, colormaps["GnBu"](shade + 0.1), colormaps[name](shade))
-    colors[:, 3] = np.abs(values) > max(hidden, 1 / (_N_COLORS - 2))
+    colors[:, 3] = alpha * (np.abs(values) > max(hidden, 1 / (_N_COLORS - 2)))
     return ListedColormap(colors)

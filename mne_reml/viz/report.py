@@ -9,13 +9,15 @@ import matplotlib.pyplot as plt
 import mne
 from matplotlib.figure import Figure
 
-from .._utils.summaries import html_table
 from ..comparison.results import Comparison
+from ..estimate.labels import LabelTimeCourses
 from ..estimate.regions import Region
 from . import charts
+from .calibration import plot_calibration, plot_reliability
+from .courses import plot_time_courses
 from .maps import Kind, parts_of
-from .style import NANO, percent
 from .surface import plot_surface
+from .tables import sources_table, spans_table
 from .volume import plot_volume
 
 _TAGS = ("source-estimate", "mne-reml")
@@ -60,7 +62,8 @@ def add_to_report(
     src : mne.SourceSpaces, optional
         Needed for the maps of a volume.
     labels : mne.Label, list or dict, optional
-        Adds their time courses, as from ``stc.label_time_course(labels)``.
+        Adds their time courses, as from ``stc.label_time_course(labels)``, with simultaneous
+        bands, and a table of the spans in which they differ from zero.
     comparison : Comparison, optional
         Adds its table and its Bayes factors.
     level : float
@@ -71,7 +74,14 @@ def add_to_report(
     if not getattr(stc, "has_uncertainty", False):
         raise TypeError("stc must be an estimate from mne_reml that still has its uncertainty.")
     subjects_dir = subjects_dir or report.subjects_dir or mne.get_config("SUBJECTS_DIR")
-    regions = _regions(stc, level)
+    courses = None if labels is None else stc.label_time_course(labels)
+    regions, tables = _regions(stc, level), {}
+    if regions is not None:
+        tables["Sources"] = sources_table(regions, level)
+    if courses is not None:
+        tables["Spans"] = spans_table(courses, level)
+    if comparison is not None:
+        tables["Models"] = comparison._repr_html_()
     before = set(plt.get_fignums())
     try:
         # All are drawn before any is added, so that an error leaves the report as it was.
@@ -80,13 +90,10 @@ def add_to_report(
             summary = stc._repr_html_()
             if not figures:
                 summary += "<p>There are no maps: they need subjects_dir, and src in a volume.</p>"
-            figures += _charts(stc, labels, comparison, level)
+            figures += _charts(stc, courses, comparison, level)
         place = {"section": title, "tags": _TAGS}
-        report.add_html(_styled(summary), "Summary", **place)
-        if regions is not None:
-            report.add_html(_styled(_sources_table(regions, level)), "Sources", **place)
-        if comparison is not None:
-            report.add_html(_styled(comparison._repr_html_()), "Models", **place)
+        for name, html in ({"Summary": summary} | tables).items():
+            report.add_html(_styled(html), name, **place)
         # Through a file, since add_figure shears a figure whose width in pixels is not whole.
         with TemporaryDirectory() as folder:
             for figure, name, caption in figures:
@@ -118,23 +125,18 @@ def _maps(
         if regions is None and kind in ("probability", "regions"):
             continue
         if "surface" in parts_of(stc) and kind != "regions":
-            likely = {
-                f"Source {number}, {percent(level)} region": region
-                for number, region in enumerate(regions or [], 1)
-                if region.probability >= 0.5
-            }
-            outlines = likely if kind == "probability" else None
+            outlines = regions if kind == "probability" else None
             yield plot_surface(stc, kind, outlines=outlines, **options), name, caption
         if "volume" in parts_of(stc) and any(part["type"] == "vol" for part in src or ()):
             yield plot_volume(stc, src, kind, **options), f"{name} in the volume", caption
 
 
 def _charts(
-    stc: Any, labels: Any, comparison: Comparison | None, level: float
+    stc: Any, courses: LabelTimeCourses | None, comparison: Comparison | None, level: float
 ) -> Iterator[tuple[Figure, str, str]]:
-    if labels is not None:
-        figure = charts.plot_time_courses(stc.label_time_course(labels), level, show=False)
-        yield figure, "Label time courses", "Each band holds for one time, not for all at once."
+    if courses is not None:
+        figure = plot_time_courses(courses, level, simultaneous=True, show=False)
+        yield figure, "Label time courses", "The bands hold for all times and labels at once."
     if comparison is not None:
         yield charts.plot_evidence(comparison, show=False), "Evidence", "P is the model's chance."
     if (fit := getattr(stc, "fit", None)) is not None:
@@ -145,27 +147,10 @@ def _charts(
             yield charts.plot_fit(fit, kind, show=False), f"Data and fit ({kind})", caption
     if stc.calibration is not None:
         caption = "Coverage on held-out simulations. Below the diagonal, intervals are too narrow."
-        yield charts.plot_calibration(stc.calibration, show=False), "Calibration", caption
-
-
-def _sources_table(regions: list[Region], level: float) -> str:
-    if not regions:
-        return "<p>No focal source was found.</p>"
-    heads = ["Source", "Probability", "Position (MRI frame, mm)"]
-    heads += [f"Radius of {percent(level)} region (mm)", "Peak (nA·m)", "Latency (ms)"]
-    rows = []
-    for number, region in enumerate(regions, 1):
-        peak = abs(region.time_course).argmax()
-        cells = [
-            str(number),
-            f"{region.probability:.2f}",
-            ", ".join(str(round(1e3 * x)) for x in region.peak_position),
-            f"{1e3 * region.radius:.0f}",
-            f"{NANO * region.time_course[peak]:.1f}",
-            str(round(1e3 * region.times[peak])),
-        ]
-        rows.append(cells)
-    return html_table("Focal sources, strongest first", rows, heads)
+        yield plot_calibration(stc.calibration, show=False), "Calibration", caption
+        if stc.calibration.reliability is not None:
+            caption = "Sources in held-out simulations. Below the diagonal, they are too sure."
+            yield plot_reliability(stc.calibration, show=False), "Reliability", caption
 
 
 def _styled(html: str) -> str:

@@ -1,5 +1,7 @@
 """Units, colours and figure habits that all pictures share."""
 
+from collections.abc import Sequence
+from textwrap import fill
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -11,6 +13,15 @@ NANO = 1e9  # from A·m to nA·m; tick labels in SI units are unreadable
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GREY = "#8C8C8C"
+
+# A region is drawn faintly if its source is less probable than the first, and not below the second.
+LIKELY, NEGLIGIBLE = 0.5, 0.2
+_FAINT = 0.35
+
+
+def opacity(probability: float) -> float:
+    """Return how strongly to draw the region of a source that has this probability."""
+    return 1.0 if probability >= LIKELY else _FAINT if probability >= NEGLIGIBLE else 0.0
 
 
 def literal(text: object) -> str:
@@ -39,3 +50,18 @@ def finish(part: Any, show: bool) -> Figure:
     if show and (figure.canvas.required_interactive_framework or "inline" in plt.get_backend()):
         plt.show()
     return figure
+
+
+def check_type(value: object, cls: type, origin: str) -> None:
+    """Refuse a value of another type, and say where the right one comes from."""
+    if not isinstance(value, cls):
+        raise TypeError(f"Pass the {cls.__name__} from {origin}, not a {type(value).__name__}.")
+
+
+def legend_beside(
+    ax: Axes, handles: list[Any], names: Sequence[str], title: str | None = None
+) -> None:
+    """Put the legend where it can hide no curve."""
+    labels = [literal(fill(name, 24)) for name in names]
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.02, 1)}
+    ax.legend(handles, labels, title=title, frameon=False, fontsize=9, title_fontsize=9, **place)

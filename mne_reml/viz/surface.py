@@ -19,6 +19,7 @@ from .cortex import (
     Outline,
     Outlines,
     name_outlines,
+    opacity_of,
     read_hemisphere,
     surface_folder,
 )
@@ -74,7 +75,8 @@ def plot_surface(
         The credibility for ``"masked"`` and ``"regions"``.
     outlines : Region, mne.Label, or a list or dict of these, optional
         Areas to outline, such as ``stc.credible_regions()``. A dict maps a name in the legend
-        to one area or several.
+        to one area or several. A region is faint if its source has a probability below 0.5, and
+        left out below 0.2, also from the map of regions; ``region.to_label()`` is always drawn.
     vmax : float, optional
         The top of the colour scale, in the unit of the colour bar. By default, the map's peak.
         The mean and the SD are transparent below a tenth of it.
@@ -122,7 +124,12 @@ def plot_surface(
     heading = literal(shown.caption if title is None else title)
     fig.text(step * len(panels) / 2, 1 - 0.08 / height, heading, ha="center", va="top", size=11)
     if named:
-        lines = [Line2D([], [], color=outline.color) for outline in named]
+        lines = [
+            Line2D(
+                [], [], color=outline.color, alpha=max(map(opacity_of, outline.areas), default=None)
+            )
+            for outline in named
+        ]
         names = [literal(outline.name) for outline in named]
         place: dict[str, Any] = {"loc": "lower center", "ncols": n_columns, "borderaxespad": 0}
         fig.legend(lines, names, frameon=False, fontsize=9, **place)
@@ -173,6 +180,9 @@ def _draw_view(
         for area in outline.areas:
             if len(border := _border(points, triangles, half.inside(area)[kept])):
                 style = {"colors": outline.color, "linewidths": 1.3, "capstyle": "round"}
+                # Round ends overlap, which would darken a faint line.
+                if (alpha := opacity_of(area)) < 1:
+                    style |= {"alpha": alpha, "capstyle": "butt"}
                 ax.add_collection(Line3DCollection(border, zorder=3, **style))
 
     middle, reach = (points.max(axis=0) + points.min(axis=0)) / 2, np.ptp(points, axis=0).max() / 2
