@@ -17,15 +17,16 @@ def find_sample_data():
         root = mne.datasets.sample.data_path(download=False, update_path=False, verbose="error")
     except FileNotFoundError:  # MNE's settings name a folder that is gone
         return False
-    return (root / "MEG" / "sample" / "sample_audvis-ave.fif").is_file()
+    names = "sample_audvis-ave.fif", "sample_audvis_raw.fif"
+    return all((root / "MEG" / "sample" / name).is_file() for name in names)
 
 
-SAMPLE_TUTORIAL = "02_sample_data"
+SAMPLE_TUTORIALS = ("02_sample_data", "09_trials_to_a_sentence")
 NOT_RUN = (
     "This tutorial is shown without its output, because MNE's sample dataset was not on the "
     "machine that built these pages."
 )
-has_sample_data = find_sample_data()
+skipped = () if find_sample_data() else SAMPLE_TUTORIALS
 
 project = "mne_reml"
 author = "The mne_reml developers"
@@ -79,7 +80,7 @@ def brain_scraper(block, block_vars, gallery_conf):
 sphinx_gallery_conf = {
     "examples_dirs": "../tutorials",
     "gallery_dirs": "tutorials",
-    "filename_pattern": r"\.py$" if has_sample_data else rf"(?<!{SAMPLE_TUTORIAL})\.py$",
+    "filename_pattern": "".join(f"(?<!{name})" for name in skipped) + r"\.py$",
     "within_subsection_order": "FileNameSortKey",
     "image_scrapers": ("matplotlib", brain_scraper),
     "capture_repr": (),
@@ -95,7 +96,7 @@ warnings.filterwarnings("ignore", "FigureCanvasAgg is non-interactive")
 
 def mark_unexecuted(app, docname, source):
     # The gallery may have kept the pictures of an earlier build that had the data.
-    if docname == f"tutorials/{SAMPLE_TUTORIAL}" and ".. image-sg::" not in source[0]:
+    if docname.removeprefix("tutorials/") in SAMPLE_TUTORIALS and ".. image-sg::" not in source[0]:
         getLogger(__name__).info(f"\n{docname}: {NOT_RUN}")
         marker = ".. GENERATED FROM PYTHON SOURCE LINES"
         source[0] = source[0].replace(marker, f".. note:: {NOT_RUN}\n\n{marker}", 1)

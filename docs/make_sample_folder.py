@@ -20,6 +20,7 @@ def make_sample_folder(source, target):
     folder.mkdir(parents=True)
     shutil.copytree(source / "subjects" / "warped", subjects_dir / "sample")
 
+    shutil.copyfile(recordings / "sample_24s_raw.fif", folder / "sample_audvis_raw.fif")
     cov = mne.read_cov(recordings / "sample-cov.fif")
     cov.save(folder / "sample_audvis-cov.fif")
     evokeds = mne.read_evokeds(recordings / "sample-ave.fif.gz")

@@ -83,7 +83,8 @@ brain = viz.plot_brain(
 # Time courses with bands
 # -----------------------
 # The mean over a label is known much better than the current at any one location, because the
-# errors of neighbours cancel. Its band comes from the full posterior covariance.
+# errors of neighbours cancel. With ``simultaneous=True`` the bands hold at all times and for both
+# labels at once, so the spans in which they exclude zero can be reported. Those are shaded.
 
 labels = [
     head.label(1e3 * centres[0], radius_mm=20, name="Left central"),
@@ -91,7 +92,14 @@ labels = [
 ]
 courses = stc.label_time_course(labels)
 true_courses = truth.extract_label_time_course(labels, head.fwd["src"], mode="mean_flip")
-viz.plot_time_courses(courses, truth=true_courses)
+viz.plot_time_courses(courses, simultaneous=True, truth=true_courses)
+
+# %%
+# A source's own moment does not depend on where a label's border runs. Its peak has intervals too,
+# as :doc:`09_trials_to_a_sentence` shows on real trials.
+
+viz.plot_time_courses(regions[0], simultaneous=True)
+print(regions[0].peak_latency())
 
 # %%
 # ``stc.save("name-stc.h5")`` keeps all of this in one file, and

@@ -69,7 +69,7 @@ calibration = mne_reml.calibrate(model, evoked, n_simulations=40, **window)
 stc = mne_reml.apply_inverse(evoked, fwd, noise_cov=cov, calibration=calibration, **window)
 print(stc.fit)
 
-regions = [region for region in stc.credible_regions(0.95) if region.probability > 0.9]
+regions = [region for region in stc.credible_regions(0.95) if region.probability >= 0.5]
 for region in regions:
     print(region)
 

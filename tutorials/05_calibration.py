@@ -44,7 +44,7 @@ plt.show()
 
 # %%
 # A correction that aimed at the pooled figure would shrink every interval. mne_reml instead
-# calibrates separately by how prominent a value is in the estimate, and by the SNR.
+# calibrates separately by how prominent a value is in the estimate.
 #
 # Check on new simulations
 # ------------------------

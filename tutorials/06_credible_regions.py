@@ -32,7 +32,7 @@ evoked, truth, centres = simulator(0)
 
 # %%
 # No amount of data removes the error of the head model. Say how large you think it is, and the
-# calibration allows for it. A sphere and template electrode positions deserve more than the
+# regions allow for it. A sphere and template electrode positions deserve more than the
 # default, :meth:`ForwardError.usual <mne_reml.ForwardError.usual>`.
 
 error = mne_reml.ForwardError(shift=0.008, rotation=3.0, amplitude=0.4)
@@ -55,7 +55,8 @@ brain = viz.plot_brain(
 
 # %%
 # Regions are nested across levels. A region's level is conditional on its source existing;
-# ``region.probability`` is the chance that it does.
+# ``region.probability`` is the chance that it does. A region is drawn faintly if that is below
+# 0.5, and not at all below 0.2.
 
 outlines = {f"{level:.0%} regions": stc.credible_regions(level) for level in (0.99, 0.5)}
 viz.plot_surface(

@@ -58,12 +58,19 @@ fig.suptitle("Ignored")
 
 contrast = conditions.contrast("attended", "ignored")
 print(f"Log Bayes factor of a difference: {contrast.fit.response_log_bf:.0f}")
-fig = viz.plot_time_courses(contrast.label_time_course(labels), show=False)
-fig.suptitle("Attended less ignored")
 
 # %%
-# A band holds at each time by itself. To test one effect, average over a window that you chose
-# beforehand; the interval allows for the correlation between its samples.
+# To ask where and when they differ, use simultaneous bands, which hold for all times and labels at
+# once. The spans in which they exclude zero need no further correction; there may be none.
+
+difference = contrast.label_time_course(labels)
+fig = viz.plot_time_courses(difference, simultaneous=True, show=False)
+fig.suptitle("Attended less ignored")
+print(difference.spans(0.95))
+
+# %%
+# If you chose a window beforehand, its average is the more sensitive test. The interval allows for
+# the correlation between its samples.
 
 effect = contrast.time_average(0.10, 0.16).label_time_course(labels)
 lower, upper = (1e9 * bound[:, 0] for bound in effect.credible_interval(0.95))
@@ -81,7 +88,7 @@ contrasts = [
     model.apply_conditions(record_subject()).contrast("attended", "ignored") for _ in range(12)
 ]
 group = mne_reml.group_mean(contrasts)
-fig = viz.plot_time_courses(group.label_time_course(labels), show=False)
+fig = viz.plot_time_courses(group.label_time_course(labels), simultaneous=True, show=False)
 fig.suptitle("Attended less ignored, mean over subjects")
 
 # %%
