@@ -97,7 +97,10 @@ def main(arguments):
     if command == "demo":
         return subprocess.call([programs / "mne-reml", "demo", *options])
     if command == "test":
-        return subprocess.call([programs / "python", "-m", "pytest", *options], cwd=ROOT)
+        # The matrices are small, so cores are better spent on files of tests than on threads.
+        spread = ["-n", "auto", "--maxprocesses", "4", "--dist", "loadfile"]
+        call = [programs / "python", "-m", "pytest", *spread, *options]
+        return subprocess.call(call, cwd=ROOT, env={**os.environ, "OMP_NUM_THREADS": "1"})
     return 0
 
 

@@ -44,7 +44,7 @@ class Focus(NamedTuple):
     wants_more : bool
         Whether the data hold more sources than the prior allows.
     move : callable or None
-        Given a shift in metres and a seed, it displaces the patches, if there are any.
+        Given a shift (m), an angle (radians) and a seed, it displaces the patches, if there are any.
     probability : float
         That there is a response at all. The sources' probabilities include it.
     """
@@ -54,7 +54,7 @@ class Focus(NamedTuple):
     field_error: float
     chains_agree: bool
     wants_more: bool
-    move: Callable[[float, int], Moved] | None
+    move: Callable[[float, float, int], Moved] | None
     probability: float = 1.0
 
 
@@ -108,10 +108,10 @@ class Inference:
         """Return the posterior of a weighted sum of the epochs; weights are (n_epochs,)."""
         return self.posteriors[0].contrast(self.posteriors, weights)  # type: ignore[arg-type]
 
-    def allowing(self, gain: float, shift: float, seed: int) -> Inference:
+    def allowing(self, gain: float, shift: float, angle: float, seed: int) -> Inference:
         """Add the errors that the data cannot show, as :class:`Unseen` describes them."""
         move = self.focus and self.focus.move
-        unseen = Unseen(gain, shift, Lazy(partial(move, shift, seed)) if move else None)
+        unseen = Unseen(gain, shift, Lazy(partial(move, shift, angle, seed)) if move else None)
         posteriors: Any = [posterior.allowing(unseen) for posterior in self.posteriors]
         return replace(self, posteriors=posteriors)
 

@@ -27,7 +27,7 @@ class Trials:
         """Add to a fit what the forward error does unseen."""
         error = self.forward_error
         shift = error.displacement(self.workspace.lead.positions)
-        return inference.allowing(error.amplitude, shift, seed)
+        return inference.allowing(error.amplitude, shift, np.deg2rad(error.orientation), seed)
 
     def score(self, recording: Recording, truth: Truth, rng: np.random.Generator) -> Tally:
         """Fit a recording, and tally it."""

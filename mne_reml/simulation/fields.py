@@ -26,18 +26,23 @@ class ForwardError:
         Of the head about its origin, in degrees.
     amplitude : float
         The relative error of a source's field strength, as from wrong conductivities.
+    orientation : float
+        The angle in degrees between the cortex's true normals and the model's, as in a template.
     """
 
     shift: float = 0.002
     rotation: float = 1.0
     amplitude: float = 0.05
+    orientation: float = 0.0
 
     def __post_init__(self) -> None:
         """Refuse values in the wrong unit."""
-        if not (0 <= self.shift <= 0.03 and 0 <= self.rotation <= 20 and 0 <= self.amplitude <= 1):
+        values = self.shift, self.rotation, self.amplitude, self.orientation
+        if not all(0 <= x <= most for x, most in zip(values, (0.03, 20, 1, 90), strict=True)):
             raise ValueError(
                 "A forward error has a shift of 0 to 0.03 (metres), a rotation of 0 to 20 "
-                f"(degrees) and an amplitude of 0 to 1; got {self}."
+                "(degrees), an amplitude of 0 to 1 and an orientation of 0 to 90 (degrees); "
+                f"got {self}."
             )
 
     @classmethod

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 from scipy.linalg import solve_triangular
+from scipy.spatial.transform import Rotation
 
 from ..adapters.forward import Anatomy
 from ..core.focal.field_error import Channels
@@ -155,6 +156,9 @@ class Population:
         for _ in range(100):
             location = int(rng.choice(locations, p=odds / odds.sum()))
             patch = self._patches.draw(location, np.exp(rng.uniform(*np.log(RADII))), rng)
+            if angle := self.forward_error.orientation:
+                turn = Rotation.from_rotvec(angle * rng.standard_normal(3) / 2**0.5, degrees=True)
+                patch = replace(patch, currents=turn.apply(patch.currents))
             field = self._fields.of_points(patch.points, patch.currents, error)
             if np.linalg.norm(field) > 0.1 * np.median(odds):  # not all cancelled
                 break

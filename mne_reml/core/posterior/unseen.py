@@ -54,12 +54,13 @@ class Moved:
         dictionary: Dictionary,
         lead: LeadField,
         shift: float,
+        angle: float,
         seed: int,
     ) -> Self:
         """Move patches by ``shift`` (m, root mean square), to cortex that suits their direction.
 
         ``candidates`` (n_unique,) are the patches' own in the dictionary, and ``amplitudes``
-        (n_draws, k * d, K) are each draw's.
+        (n_draws, k * d, K) are each draw's. The true normals differ by ``angle`` (radians).
         """
         used = patches.members >= 0
         members, tree = patches.members[used], dictionary.tree
@@ -82,7 +83,9 @@ class Moved:
         across = np.maximum(1 - np.sum(normals @ axes * normals, axis=2), 0)
         across *= (lead.loose < 1)[near // n_extents][members]
         # The angular central Gaussian density, whose tails are heavy.
-        log_odds = log_odds[members] - 1.5 * np.log1p(across * (_ANGLE**-2 - 1))
+        log_odds = log_odds[members] - 1.5 * np.log1p(
+            across * (min(np.hypot(_ANGLE, angle), 1) ** -2 - 1)
+        )
         rng = np.random.default_rng(seed)
         chosen = np.argmax(log_odds + rng.gumbel(size=log_odds.shape), axis=1)
         factors = used * rng.lognormal(0, _SHAPE_ERROR, used.shape)
