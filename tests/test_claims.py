@@ -1,5 +1,7 @@
 """Draws, simultaneous bands and what is derived from them, as a user meets them."""
 
+from dataclasses import replace
+
 import mne
 import numpy as np
 import pytest
@@ -238,3 +240,11 @@ def test_rescaling_the_courses_in_place_changes_no_claim(stc):
     size, spans = region.peak_amplitude(), region.spans()
     region.time_course[:] *= 1e9
     assert region.peak_amplitude() == size and region.spans().equals(spans)
+
+
+def test_the_probability_map_fades_with_the_chance_of_a_response(stc):
+    uncertainty, space = stc._required_state()
+    sources = [replace(x, probability=0.1 * x.probability) for x in uncertainty.sources]
+    doubtful = stc.copy()._attach((replace(uncertainty, sources=sources), space))
+    assert stc.probability_map().data.max() > 0.9
+    assert_allclose(doubtful.probability_map().data, 0.1 * stc.probability_map().data)

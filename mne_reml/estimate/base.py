@@ -125,6 +125,10 @@ class UncertainEstimate(CarriesUncertainty, Summarized):
             raise ValueError('A probability map needs a focal prior: add "focal" to the priors.')
         chance = np.zeros(len(marginals.mean))
         chance[marginals.touched] = marginals.share
+        if uncertainty.sources:
+            # The draws assume a response; a source's probability also holds the chance of one.
+            source = uncertainty.sources[0]
+            chance *= min(source.probability / source.parts.any(axis=1).mean(), 1.0)
         by_location = chance.reshape(len(space), -1).max(axis=1, keepdims=True)
         return space.plain_estimate(by_location, self.tmin, self.tstep)
 
