@@ -99,7 +99,8 @@ viz.plot_time_courses(courses, simultaneous=True, truth=true_courses)
 # as :doc:`09_trials_to_a_sentence` shows on real trials.
 
 viz.plot_time_courses(regions[0], simultaneous=True)
-print(regions[0].peak_latency())
+latency = regions[0].peak_latency()
+print(f"Peak at {latency.estimate:.3f} s ({latency.lower:.3f} to {latency.upper:.3f})")
 
 # %%
 # ``stc.save("name-stc.h5")`` keeps all of this in one file, and

@@ -76,7 +76,7 @@ def _draw_demo(head: Any, stc: Any, truth: Any, centres: np.ndarray, path: Path)
     true_courses = truth.extract_label_time_course(
         list(labels.values()), head.fwd["src"], "mean_flip", verbose="warning"
     )
-    ax = bottom.add_axes((0.07, 0.18, 0.78, 0.74))
+    ax = bottom.add_axes((0.07, 0.18, 0.73, 0.74))
     mne_reml.viz.plot_time_courses(
         stc.label_time_course(labels), simultaneous=True, truth=true_courses, ax=ax, show=False
     )
