@@ -44,7 +44,7 @@ class Focus(NamedTuple):
     wants_more : bool
         Whether the data hold more sources than the prior allows.
     move : callable or None
-        Given a shift (m), an angle (radians) and a seed, it displaces the patches, if there are any.
+        Given a shift (m), an angle (radians) and a seed, it displaces any patches.
     probability : float
         That there is a response at all. The sources' probabilities include it.
     """

@@ -157,8 +157,10 @@ class ResponseFit:
     def response_probability(self) -> float:
         """Return the probability that there is a response at all, at even prior odds."""
         # The stronger the response, the rougher a fit of noise alone can tell that it loses.
-        tol = max(_ROUGH, self.configurations[0].score / 200)
-        is_plain = self.timing.guarded_evidence() > self._noise_alone(tol) + _PLAIN * tol
+        (best, empty), evidence = self.configurations, self.timing.guarded_evidence()
+        tol = max(_ROUGH, best.score / 200)
+        # The patches' gain counts only half, since their modes came from the data.
+        is_plain = evidence + (best.score - empty.score) / 2 > self._noise_alone(tol) + _PLAIN * tol
         return 1.0 if is_plain else float(special.expit(self._response_log_bf))
 
     def _noise_alone(self, tol: float) -> float:

@@ -239,7 +239,13 @@ class Uncertainty:
 
     @cached_property
     def _reach(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._quantiles(True).reach()
+        """How large each value may be, judged over all of the base's times, and its lean."""
+        view, own = self.view, self._quantiles(True)
+        lean = own.reach()[1]
+        if len(own.table) and len(view.times) < view.base.n_times:
+            whole = view.base.quantiles(view.rows, slice(None), True)
+            return whole.held_reach()[:, view.times], lean
+        return own.held_reach(), lean
 
     @cached_property
     def _floored(self) -> tuple[Marginals, np.ndarray, np.ndarray]:

@@ -187,7 +187,7 @@ class FocalProblem:
             settings = replace(settings, n_chains=1, n_draws=min(settings.n_draws, _QUICK_DRAWS))
         moves = self._moves(proposal)
         per_chain = -(-settings.n_draws // settings.n_chains)
-        thinning = max(1, len(found))  # a sweep is shared among the patches
+        thinning = 1 + len(found) // 2  # a sweep refines two of the patches
         n_burn = 48 * thinning
         cooling = np.r_[np.geomspace(self._hottest(found, 30.0), 1, 2 * n_burn), np.ones(n_burn)]
         ends, scores, seen, streams = [], [], [], rng.spawn(settings.n_chains)

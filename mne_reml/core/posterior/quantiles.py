@@ -114,6 +114,19 @@ class Quantiles:
         lean[rows] = np.clip((low + high) / np.maximum(reach[rows], 1e-300), -1, 1)
         return reach, lean
 
+    def held_reach(self) -> np.ndarray:
+        """Return the reach, held at the row's peak wherever patches make most of the width.
+
+        Their quantiles leap where the draws that miss a row end. A level that followed the reach
+        through time would cross that gap, and give the band steps and spikes.
+        """
+        reach, rows = self.reach()[0], self.slots >= 0
+        width = self.table[:, :, _AT_95] - self.table[:, :, -1 - _AT_95]
+        own = 2 * KNOTS[_AT_95] * self.deviation[rows]
+        share = 1 - np.minimum(own / np.maximum(width, 1e-30), 1)
+        reach[rows] = np.maximum(reach[rows], share * reach[rows].max(axis=1, keepdims=True))
+        return reach
+
     def _convert(self, given: np.ndarray, invert: bool) -> np.ndarray:
         converted = np.array(given, float, order="C")
         arrays = np.ascontiguousarray(self.mean), np.ascontiguousarray(self.deviation)
