@@ -2,13 +2,12 @@
 
 from numbers import Real
 from pathlib import Path
+from typing import Any
 
 import mne
 import numpy as np
 from mne.io.constants import FIFF
 from mne.transforms import apply_trans, invert_transform
-
-from .anatomy import SUBJECT
 
 _SURFACE_SPACINGS = (*(f"ico{n}" for n in range(2, 6)), *(f"oct{n}" for n in range(2, 7)))
 
@@ -30,20 +29,25 @@ def check_spacing(spacing: str | float) -> None:
         )
 
 
-def make_grid(step_mm: float, subjects_dir: Path, mri_head_t: mne.Transform) -> mne.SourceSpaces:
-    """Fill the innermost sphere with a grid, and keep the points that are in the brain."""
+def innermost_sphere(mri_head_t: mne.Transform) -> tuple[float, ...]:
+    """Return its centre in MRI coordinates, and its radius (m)."""
+    center = apply_trans(invert_transform(mri_head_t), SPHERE_CENTER)
+    return *center, _RELATIVE_RADII[0] * SCALP_RADIUS
+
+
+def make_sources(
+    spacing: str | float, subject: str, subjects_dir: Path, **bounds: Any
+) -> mne.SourceSpaces:
+    """Cover the cortex, or fill the brain within a ``sphere`` or a ``bem`` with a grid."""
     import nibabel
 
-    center = apply_trans(invert_transform(mri_head_t), SPHERE_CENTER)
+    if isinstance(spacing, str):
+        return mne.setup_source_space(subject, spacing, subjects_dir=subjects_dir, add_dist="patch")
     src = mne.setup_volume_source_space(
-        SUBJECT,
-        pos=step_mm,
-        sphere=(*center, _RELATIVE_RADII[0] * SCALP_RADIUS),
-        mindist=1.0,
-        subjects_dir=subjects_dir,
+        subject, pos=spacing, mindist=1.0, subjects_dir=subjects_dir, **bounds
     )
     grid = src[0]
-    brain = nibabel.load(subjects_dir / SUBJECT / "mri" / "brain.mgz")
+    brain = nibabel.load(subjects_dir / subject / "mri" / "brain.mgz")
     mri_to_voxel = np.linalg.inv(brain.header.get_vox2ras_tkr())
     voxels = np.rint(apply_trans(mri_to_voxel, 1e3 * grid["rr"][grid["vertno"]])).astype(int)
     in_brain = np.asarray(brain.dataobj)[tuple(voxels.T)] > 0

@@ -27,8 +27,9 @@ def parse_sensors(
     """Split ``sensors`` into a MEG system and an EEG montage, either of which may be absent."""
     names = list(sensors) if isinstance(sensors, tuple | list) else [sensors]
     message = (
-        f"sensors must be a MEG system ({', '.join(_HELMET_ORIGINS)}), an EEG montage from "
-        f"mne.channels.get_builtin_montages(), or a tuple with one of each; got {sensors!r}."
+        f"sensors must be a recording's info, a MEG system ({', '.join(_HELMET_ORIGINS)}), an EEG "
+        "montage from mne.channels.get_builtin_montages(), or a tuple with one of each; "
+        f"got {sensors!r}."
     )
     if not names or not all(isinstance(name, str) for name in names):
         raise ValueError(message)
@@ -72,12 +73,16 @@ def _place_electrodes(montage: mne.channels.DigMontage) -> dict[str, NDArray[np.
     """Move a cap from the head it was drawn on to the template's scalp sphere."""
     cap = mne.create_info(montage.ch_names, _SFREQ, "eeg").set_montage(montage)
     points = np.array([channel["loc"][:3] for channel in cap["chs"]])
-    # On a sphere |p|² = 2 p·c + constant, which is linear in the centre c.
-    design = np.column_stack([2 * points, np.ones(len(points))])
-    cap_center = np.linalg.lstsq(design, np.sum(points**2, axis=1), rcond=None)[0][:3]
-    directions = points - cap_center
+    directions = points - sphere_center(points)
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     return dict(zip(cap.ch_names, SPHERE_CENTER + SCALP_RADIUS * directions, strict=True))
+
+
+def sphere_center(points: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the centre (3,) of the sphere that fits points (n, 3)."""
+    # On a sphere |p|² = 2 p·c + constant, which is linear in the centre c.
+    design = np.column_stack([2 * points, np.ones(len(points))])
+    return np.linalg.lstsq(design, np.sum(points**2, axis=1), rcond=None)[0][:3]
 
 
 def make_noise_cov(info: mne.Info, fwd: mne.Forward) -> mne.Covariance:
@@ -88,10 +93,11 @@ def make_noise_cov(info: mne.Info, fwd: mne.Forward) -> mne.Covariance:
     moments *= _BACKGROUND_MOMENT / np.linalg.norm(moments)
     gain = fwd["sol"]["data"].reshape(fwd["nchan"], -1, 3)
     fields = np.einsum("cdo,do->cd", gain[:, places], moments)
-    sensor_noise = np.array([_SENSOR_NOISE[kind] for kind in info.get_channel_types()])
+    names, kinds = fwd["sol"]["row_names"], info.get_channel_types()
+    sensor_noise = np.array([_SENSOR_NOISE[kinds[info.ch_names.index(name)]] for name in names])
     return mne.Covariance(
         fields @ fields.T + np.diag(sensor_noise**2),
-        list(info.ch_names),
+        list(names),
         bads=[],
         projs=info.copy()["projs"],
         nfree=100_000,  # the covariance is exact, not estimated

@@ -1,8 +1,7 @@
 """A template head that needs no download."""
 
 import logging
-from dataclasses import dataclass
-from importlib.resources import files
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import mne
@@ -12,8 +11,14 @@ from numpy.typing import ArrayLike
 
 from .._utils.compiled import ensure_numba_cache
 from .._utils.logs import log_level
+from ..inverse.forward_note import default_error
+from ..simulation.fields import ForwardError
 from .anatomy import SUBJECT, cached_subjects_dir, ensure_subject
-from .conductor import check_spacing, make_forward, make_grid
+from .conductor import check_spacing, innermost_sphere, make_forward, make_sources
+from .fitted import FULL_SUBJECT, find_full_fsaverage, fitted_forward, full_solution
+from .layers import cached_solution
+from .placement import place_sensors
+from .scalp import bundled_surface, usual_mri_head_t
 from .sensors import make_info, make_noise_cov, parse_sensors
 
 logger = logging.getLogger("mne")
@@ -26,17 +31,26 @@ class Head:
     Attributes
     ----------
     info : mne.Info
-        The sensors, sampled at 200 Hz. EEG comes with the average-reference projector.
+        A recording's MEG and EEG channels, with the electrodes moved onto the scalp. Sensors that
+        were named are sampled at 200 Hz, and their EEG has the average-reference projector.
     fwd : mne.Forward
         The forward model, with free orientations. As always in MNE, its positions are in head
         coordinates; the inverse of ``fwd["mri_head_t"]`` takes them to MRI coordinates, which
-        for this subject are MNI coordinates.
+        for this subject are MNI coordinates. ``scale`` changes the fields, but not these.
     noise_cov : mne.Covariance
-        The noise in a single trial: independent sensor noise plus background brain activity.
+        Noise to simulate a single trial with: independent sensor noise plus background brain
+        activity. It is not that of a recording.
     subject : str
         The name of the FreeSurfer subject.
     subjects_dir : pathlib.Path
         The folder that holds the subject.
+    scale : float
+        The size of the digitised head over the template's; 1 if nothing was digitised.
+    scalp : dict | None
+        The scaled scalp in head coordinates: points ``"rr"`` (m), normals ``"nn"`` and triangles
+        ``"tris"``, each of shape (n, 3). None for a head of spheres.
+    digitised : ndarray, shape (n, 3)
+        The measured points that the scalp was fitted to, in head coordinates (m).
     """
 
     info: mne.Info
@@ -44,6 +58,14 @@ class Head:
     noise_cov: mne.Covariance
     subject: str
     subjects_dir: Path
+    scale: float = 1.0
+    scalp: dict[str, np.ndarray] | None = field(default=None, repr=False)
+    digitised: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)), repr=False)
+
+    @property
+    def forward_error(self) -> ForwardError:
+        """How wrong ``fwd`` may be. Fits allow for it unless they are given another."""
+        return default_error(self.fwd, self.fwd["info"].get_channel_types())
 
     def label(
         self, center_mm: ArrayLike, radius_mm: float = 15.0, name: str | None = None
@@ -94,22 +116,25 @@ class Head:
 
 
 def template_head(
-    sensors: str | tuple[str, str] = "neuromag",
-    spacing: str | float = "ico3",
+    sensors: mne.Info | str | tuple[str, str] = "neuromag",
+    spacing: str | float | None = None,
     *,
     subjects_dir: str | Path | None = None,
     verbose: bool | str | int | None = None,
 ) -> Head:
-    """Build a head to simulate with, from files that come with MNE and nilearn.
+    """Build a head for a recording that has no MRI, or to simulate with. Nothing is downloaded.
 
     Parameters
     ----------
-    sensors : str | tuple of str
-        A MEG system (``"neuromag"``, ``"ctf151"`` or ``"ctf275"``), the name of one of MNE's EEG
-        montages (such as ``"biosemi64"``), or a tuple with one of each.
-    spacing : str | float
-        ``"ico2"`` to ``"ico5"`` or ``"oct2"`` to ``"oct6"`` for sources on the cortex (``"ico3"``
-        gives 1,284 and ``"ico4"`` 5,124), or the step in mm of a grid that fills the brain.
+    sensors : mne.Info | str | tuple of str
+        A recording's ``info``. Its electrodes may be digitised, come from a montage, or have
+        only names of the 10-05 system; its MEG sensors should come with a head shape.
+        Or, to simulate: a MEG system (``"neuromag"``, ``"ctf151"`` or ``"ctf275"``), the name of
+        one of MNE's EEG montages (such as ``"biosemi64"``), or a tuple with one of each.
+    spacing : str | float | None
+        ``"ico2"`` to ``"ico5"`` or ``"oct2"`` to ``"oct6"`` for sources on the cortex, or the step
+        in mm of a grid that fills the brain. The default is ``"ico4"`` (5,124 sources) for an
+        ``info``, and ``"ico3"`` (1,284) for names.
     subjects_dir : path-like | None
         Where the FreeSurfer subject ``fsaverage5`` is written on first use. One that is already
         there is left as it is. The default is a folder in the user's cache or, if that cannot be
@@ -120,37 +145,67 @@ def template_head(
     Returns
     -------
     head : Head
-        The sensors, forward model, noise covariance and anatomy.
+        The sensors, forward model, its error, a noise covariance and the anatomy.
 
     Notes
     -----
-    The conductor is four concentric spheres, with the electrodes on the outermost. That serves
-    simulations and examples; a real recording needs its own coregistration and head model.
+    For an ``info``, the conductor has three layers: brain, skull and scalp. It is scaled to the
+    digitised points, if there are any, and solved only once. If ``subjects_dir`` holds the
+    subject of :func:`mne.datasets.fetch_fsaverage`, that subject and its layers are used. By
+    default it is sought where MNE puts it.
 
-    The subject's MRI is the ICBM152 brain at 2 mm, which matches fsaverage to a few mm. A volume
-    grid leaves out the fringe of it that lies outside the innermost sphere.
+    For names, the conductor is four concentric spheres, with the electrodes on the outermost.
+
+    The MRI of ``fsaverage5`` is the ICBM152 brain at 2 mm, which matches fsaverage to a few mm. A
+    volume grid leaves out the fringe of it that lies outside the conductor's innermost layer.
     """
-    meg_system, montage = parse_sensors(sensors)
+    is_recording = isinstance(sensors, mne.Info)
+    if spacing is None:
+        spacing = "ico4" if is_recording else "ico3"
     check_spacing(spacing)
     ensure_numba_cache()
-    if subjects_dir is None:
-        subjects_dir = cached_subjects_dir()
-    subjects_dir = Path(subjects_dir).expanduser().resolve()
     with log_level(verbose):
-        ensure_subject(subjects_dir)
+        head = (_fitted_head if is_recording else _spherical_head)(sensors, spacing, subjects_dir)
+        counts = head.fwd["nchan"], head.fwd["nsource"]
+        logger.info("Template head: %d channels, %d source locations", *counts)
+    return head
 
+
+def _spherical_head(
+    sensors: str | tuple[str, str], spacing: str | float, subjects_dir: str | Path | None
+) -> Head:
+    meg_system, montage = parse_sensors(sensors)
+    folder = _bundled_subjects_dir(subjects_dir)
     with log_level("warning"):
-        trans_file = files("mne") / "data" / "fsaverage" / "fsaverage-trans.fif"
-        mri_head_t = invert_transform(mne.read_trans(str(trans_file)))
+        mri_head_t = usual_mri_head_t()
         info = make_info(meg_system, montage)
-        if isinstance(spacing, str):
-            src = mne.setup_source_space(
-                SUBJECT, spacing, subjects_dir=subjects_dir, add_dist="patch"
-            )
-        else:
-            src = make_grid(spacing, subjects_dir, mri_head_t)
+        src = make_sources(spacing, SUBJECT, folder, sphere=innermost_sphere(mri_head_t))
         fwd = make_forward(info, src, mri_head_t)
+        return Head(info, fwd, make_noise_cov(info, fwd), SUBJECT, folder)
+
+
+def _fitted_head(info: mne.Info, spacing: str | float, subjects_dir: str | Path | None) -> Head:
+    with log_level("warning"):
+        placement = place_sensors(info)
+    info, alignment = placement.info, placement.alignment
+    full = find_full_fsaverage(subjects_dir)
+    subject, folder = FULL_SUBJECT if full else SUBJECT, full or _bundled_subjects_dir(subjects_dir)
+    logger.info("Using %s at %.0f%% of its size", folder / subject, 100 * alignment.scale)
+    with log_level("warning"):
+        bem = full_solution(folder) if full else cached_solution(folder / subject)
+        fwd = fitted_forward(placement, make_sources(spacing, subject, folder, bem=bem), bem)
         noise_cov = make_noise_cov(info, fwd)
-    with log_level(verbose):
-        logger.info("Template head: %d channels, %d source locations", fwd["nchan"], fwd["nsource"])
-    return Head(info, fwd, noise_cov, SUBJECT, subjects_dir)
+    scalp = bundled_surface("head")
+    scalp = {
+        "rr": alignment.to_head(scalp["rr"]),
+        "nn": apply_trans(alignment.mri_to_head, scalp["nn"], move=False),
+        "tris": scalp["tris"],
+    }
+    return Head(info, fwd, noise_cov, subject, folder, alignment.scale, scalp, placement.digitised)
+
+
+def _bundled_subjects_dir(subjects_dir: str | Path | None) -> Path:
+    folder = Path(cached_subjects_dir() if subjects_dir is None else subjects_dir)
+    folder = folder.expanduser().resolve()
+    ensure_subject(folder)
+    return folder

@@ -131,7 +131,8 @@ def apply_inverse(
         ``"auto"`` simulates sources like those in the data when an interval is first asked
         for. None leaves intervals raw. See also :func:`calibrate`.
     forward_error : ForwardError, optional
-        The error that calibrated intervals allow for. By default that of an ordinary lab; see
+        The error that calibrated intervals allow for. By default the template's, for a forward from
+        :func:`template_head(info) <mne_reml.datasets.template_head>`; else an ordinary lab's,
         :meth:`ForwardError.usual <mne_reml.simulation.ForwardError.usual>`.
     random_state : int, generator or None
         Seeds the focal sampler and the calibration.

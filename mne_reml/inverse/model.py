@@ -24,6 +24,7 @@ from .automatic_calibration import Calibrator
 from .calibration_fit import check_calibration
 from .conditions import Conditions, Evokeds, name_conditions
 from .fit_report import report_fit, warn_of_faults
+from .forward_note import default_error
 from .joint import JointFit
 from .kernel import Kernel
 from .options import DEFAULTS, Options, Verbose, checked_calibration
@@ -53,7 +54,8 @@ class InverseModel(Summarized):
             )
         if isinstance(self._calibration, Calibration):
             check_calibration(self._calibration, workspace, self.priors)
-        error = forward_error or ForwardError.usual(workspace.sensors.info.get_channel_types())
+        kinds = workspace.sensors.info.get_channel_types()
+        error = forward_error or default_error(workspace.context.fwd, kinds)
         self._calibrator = Calibrator(workspace, self.priors, error, self._seed, options.n_jobs)
         self._narrower_calibrator = self._calibrator
         with one_thread():

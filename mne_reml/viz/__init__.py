@@ -4,6 +4,7 @@ from .brain import plot_brain
 from .calibration import plot_calibration, plot_reliability
 from .charts import plot_evidence, plot_fit, plot_weights
 from .courses import plot_time_courses
+from .head import plot_head
 from .report import add_to_report
 from .surface import plot_surface
 from .volume import plot_volume
@@ -14,6 +15,7 @@ __all__ = [
     "plot_calibration",
     "plot_evidence",
     "plot_fit",
+    "plot_head",
     "plot_reliability",
     "plot_surface",
     "plot_time_courses",
