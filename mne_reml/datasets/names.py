@@ -23,7 +23,7 @@ def named_positions(names: Sequence[str]) -> np.ndarray:
 
 @cache
 def _known() -> dict[str, np.ndarray]:
-    known = {}
+    known: dict[str, np.ndarray] = {}
     # The first only adds the mastoids, the earlobes and a few more. Both are in MRI coordinates.
     for kind in ("colin27_1005", "fsaverage_1005"):
         positions = mne.channels.make_standard_montage(kind).get_positions()["ch_pos"]

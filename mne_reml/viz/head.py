@@ -60,7 +60,7 @@ def plot_head(head: Any, *, names: bool | None = None, show: bool = True) -> Fig
         ("Electrodes", points[eeg & ~bad], {"c": COLORS[0], "s": 22}),
         ("Bad channels", points[(eeg | meg) & bad], {"c": "k", "marker": "x", "s": 26}),
     ]
-    named = np.flatnonzero(eeg) if (eeg.sum() <= _MOST_NAMED if names is None else names) else []
+    named = np.flatnonzero(eeg & (eeg.sum() <= _MOST_NAMED if names is None else bool(names)))
     tree, normals = KDTree(head.scalp["rr"]), head.scalp["nn"]
 
     figure, axes = plt.subplots(1, 3, figsize=(12, 5), layout="constrained")
