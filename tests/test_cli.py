@@ -172,7 +172,7 @@ def test_help_has_an_example_that_parses(command, capsys):
 
 
 def test_wrong_arguments_exit_with_2_and_one_line():
-    command = [sys.executable, "-m", "mne_reml.cli", "fit", "only-ave.fif"]
+    command = [sys.executable, "-m", "mne_reml.cli", "fit", "only-ave.fif", "-o", "new"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 2 and result.stderr.count("\n") == 1 and "FWD" in result.stderr
 

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import mne_reml
@@ -11,6 +12,8 @@ from .demo import run_demo
 from .fit import run_fit
 
 _PRIOR_HELP = "focal, identity, smoothness, prelocalization, beamformer, or a .label file"
+_CONDITION_HELP = "an average's name or index, or the trials' event name or tag"
+_ERROR_NAMES = "shift", "rotation", "amplitude", "orientation"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -43,7 +46,15 @@ def make_parser() -> argparse.ArgumentParser:
     add("-o", "--output", default=default, metavar="PNG", help=f"replaced (default: {default})")
 
     fit = command("fit", run_fit, "s1-ave.fif s1-fwd.fif --cov s1-cov.fif -o s1-stc.h5")
-    _add_data_arguments(fit)
+    add = _add_data_arguments(fit)
+    add("--condition", action="append", help=f"{_CONDITION_HELP}; repeat to fit several together")
+    add(
+        "--contrast",
+        action="append",
+        nargs="+",
+        metavar="CONDITION",
+        help="A B for A minus B, or weights as in A=1 B=-0.5 C=-0.5; may be repeated",
+    )
     add = fit.add_argument_group("model").add_argument
     several: dict[str, Any] = {"nargs": "+", "metavar": "PRIOR"}
     add("--prior", action="extend", help=f"{_PRIOR_HELP} (default: focal identity)", **several)
@@ -55,16 +66,31 @@ def make_parser() -> argparse.ArgumentParser:
         help="simulate, which takes most of the time; leave intervals raw; or read a "
         "calibration's .h5 file (default: auto)",
     )
+    add(
+        "--forward-error",
+        action="extend",
+        nargs="+",
+        type=_error_value,
+        metavar="NAME=VALUE",
+        help="how wrong the head may be: shift (m), rotation and orientation (degrees), amplitude "
+        "(a share). The rest keep their defaults, an ordinary lab's or the template's",
+    )
     add("--pick-ori", choices=("auto", "normal", "vector"), default="auto", help="(default: auto)")
     add = fit.add_argument_group("output").add_argument
-    add("-o", "--output", required=True, metavar="OUT", help="-stc.h5 is added unless it ends .h5")
+    add(
+        "-o",
+        "--output",
+        required=True,
+        metavar="OUT",
+        help="-stc.h5 is added unless it ends .h5; several estimates go to OUT-NAME-stc.h5",
+    )
+    add("--morph", metavar="TO", help="save on another brain: a subject, or a -morph.h5 file")
     add("--report", metavar="HTML", help="also write an MNE report")
-    add("--subjects-dir", metavar="DIR", help="for the report's maps (default: SUBJECTS_DIR)")
     add("--overwrite", action="store_true", help="replace existing files")
 
     example = "s1-ave.fif s1-fwd.fif --model plain identity --model v1 identity lh.V1.label"
     compare = command("compare", run_compare, example)
-    _add_data_arguments(compare)
+    _add_data_arguments(compare)("--condition", help=_CONDITION_HELP)
     group = compare.add_argument_group("models")
     add = group.add_mutually_exclusive_group(required=True).add_argument
     add("--prior", action="extend", help=f"compare every subset of: {_PRIOR_HELP}", **several)
@@ -82,13 +108,24 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_data_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("data").add_argument
-    add("evoked", metavar="AVE", help="the evoked responses (-ave.fif)")
-    add("forward", metavar="FWD", help="the forward model (-fwd.fif)")
-    add("--cov", help="the noise covariance (default: learned from the baseline and by ReML)")
+def _add_data_arguments(parser: argparse.ArgumentParser) -> Callable[..., Any]:
+    """Add those of the data and the head, and return what adds further ones of the data."""
+    data, head = parser.add_argument_group("data"), parser.add_argument_group("head")
+    data.add_argument("data", metavar="DATA", help="trials (-epo.fif) or averages (-ave.fif)")
+    add = head.add_mutually_exclusive_group(required=True).add_argument
+    add("forward", nargs="?", metavar="FWD", help="the forward model (-fwd.fif)")
+    add("--template", action="store_true", help="with no MRI: fit a template head to the sensors")
+    add = head.add_argument
+    add(
+        "--spacing",
+        type=_spacing,
+        help="of the template's sources (default: ico4), or a grid in mm",
+    )
+    add("--montage", help="for the template, if DATA has neither positions nor 10-05 names")
+    add("--subjects-dir", metavar="DIR", help="the anatomy (default: SUBJECTS_DIR, or the cache)")
+    add = data.add_argument
+    add("--cov", help="the noise covariance (default: learned from the trials or the baseline)")
     add("--ica", help="an ICA that was already applied to the data, for the forward to match")
-    add("--condition", help="its name or index, if AVE holds several")
     add("--channels", choices=("meg", "grad", "mag", "eeg"), help="use only these (default: all)")
     add(
         "--baseline",
@@ -99,6 +136,7 @@ def _add_data_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--tmin", type=float, help="the start of the window, in seconds")
     add("--tmax", type=float, help="its end, in seconds")
+    return add
 
 
 def _add_model_arguments(add: Callable[..., Any]) -> None:
@@ -106,6 +144,23 @@ def _add_model_arguments(add: Callable[..., Any]) -> None:
     add("--loose", type=float, help="from 0 to 1 (default: 0.2 on a surface, 1 in a volume)")
     add("--depth", type=_number_or_none, default=0.8, help="an exponent, or none (default: 0.8)")
     add("--n-jobs", type=int, metavar="N", help="workers; the result does not depend on them")
+
+
+def _spacing(text: str) -> str | float:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _error_value(text: str) -> tuple[str, float]:
+    name, _, value = text.partition("=")
+    with suppress(ValueError):
+        if name in _ERROR_NAMES:
+            return name, float(value)
+    raise argparse.ArgumentTypeError(
+        f"expected NAME=NUMBER, with a name among {', '.join(_ERROR_NAMES)}; got {text!r}"
+    )
 
 
 def _number_or_none(text: str) -> float | None:

@@ -21,10 +21,10 @@ def run_compare(args: argparse.Namespace) -> str:
         if name in models:
             raise ValueError(f"Two models are named {name!r}.")
         models[name] = read_priors(priors)
-    evoked, fwd, options = read_data(args)
+    data = read_data(args, [args.condition])
 
     say(f"Scoring {len(models)} models ...")
-    table = mne_reml.compare_priors(evoked, fwd, models, **options)
+    table = mne_reml.compare_priors(data.first, data.fwd, models, **data.options)
     if args.output is None:
         return repr(table)
     _write_table(table, args.output, args.overwrite)

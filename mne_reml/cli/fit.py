@@ -1,65 +1,80 @@
 """``mne-reml fit``."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import mne
 
 import mne_reml
 
-from .console import draw_off_screen, evidence_line, say
-from .inputs import input_files, read_data, read_priors
+from .console import evidence_line, say
+from .inputs import Data, input_files, read_data, read_morph, read_priors
 from .outputs import check_outputs
+from .report import check_anatomy, write_report
+from .requests import Request, read_requests
 
 
 def run_fit(args: argparse.Namespace) -> str:
-    """Estimate the sources of one response, and save them with their uncertainty."""
-    from .._io.targets import atomic
-    from ..estimate.base import h5_name
-
-    output = h5_name(args.output)
+    """Estimate the sources of responses and contrasts, and save them with their uncertainty."""
+    requests = read_requests(args)
     if args.report is not None and not args.report.lower().endswith((".html", ".htm")):
         raise ValueError(f"--report must end in .html, got {args.report!r}.")
-    check_outputs([output, args.report], args.overwrite, input_files(args))
+    outputs = [request.output for request in requests]
+    check_outputs([*outputs, args.report], args.overwrite, input_files(args))
     priors = read_priors(args.prior) if args.prior else None
-    evoked, fwd, options = read_data(args)
-    subjects_dir = args.subjects_dir or mne.get_config("SUBJECTS_DIR")
-    if args.report and subjects_dir:
-        _check_anatomy(fwd["src"], subjects_dir)
+    conditions = list({name: None for request in requests for name in request.weights})
+    data = read_data(args, conditions)
+    if args.report and data.subjects_dir:
+        check_anatomy(data.fwd["src"], data.subjects_dir)
+    morph = None if args.morph is None else read_morph(args.morph, data)
+    calibration = None if args.calibration.lower() == "none" else args.calibration
+    options = data.options | {"pick_ori": args.pick_ori, "calibration": calibration}
+    options["forward_error"] = _forward_error(dict(args.forward_error or ()), data)
 
     say("Fitting ...")
-    calibration = None if args.calibration.lower() == "none" else args.calibration
-    options |= {"pick_ori": args.pick_ori, "calibration": calibration}
     # The fit is printed below, so it is not logged too. Saving runs the calibration.
-    stc = mne_reml.apply_inverse(evoked, fwd, priors, verbose="warning", **options)
-    stc.save(output, overwrite=args.overwrite)
-    lines = [repr(stc.fit), evidence_line(stc.fit)]
-    lines.append(f"A response against noise alone: {stc.fit.response_log_bf:.1f} nats")
-    if stc.fit.n_sources is not None:
-        lines += map(repr, stc.credible_regions())
-    lines.append(f"Wrote {output}")
+    stcs = _estimate(requests, data, priors, options | {"verbose": "warning"})
+    titled = [(_title(request, data), stc) for request, stc in zip(requests, stcs, strict=True)]
+    lines = [repr(stcs[0].fit), evidence_line(stcs[0].fit)]
+    for (title, stc), output in zip(titled, outputs, strict=True):
+        (stc if morph is None else stc.morph(morph)).save(output, overwrite=args.overwrite)
+        lines.append(f"{title}: a response against noise alone, {stc.fit.response_log_bf:.1f} nats")
+        if stc.fit.n_sources is not None and stc is stcs[0]:  # all share their regions
+            lines += map(repr, stc.credible_regions())
+        lines.append(f"Wrote {output}")
     if args.report:
         say("Drawing the report ...")
-        draw_off_screen()
-        with mne.use_log_level("warning"), atomic(args.report, args.overwrite) as scratch:
-            report = mne.Report(title=f"Sources of {Path(args.evoked).name}")
-            title = evoked.comment or "Source estimate"
-            anatomy = {"subjects_dir": subjects_dir, "src": fwd["src"]}
-            mne_reml.viz.add_to_report(report, stc, title, **anatomy)
-            # MNE chooses the format by the suffix.
-            report.save(scratch.with_suffix(".html"), open_browser=False)
-            scratch.with_suffix(".html").replace(scratch)
+        title = f"Sources of {Path(args.data).name}"
+        write_report(args.report, args.overwrite, title, titled, data)
         lines.append(f"Wrote {args.report}")
     return "\n".join(lines)
 
 
-def _check_anatomy(src: mne.SourceSpaces, subjects_dir: str) -> None:
-    """Find now, not after the calibration, that the report's maps cannot be drawn."""
-    from ..viz.cortex import surface_folder
+def _estimate(requests: list[Request], data: Data, priors: Any, options: dict[str, Any]) -> list:
+    """Fit all conditions under one prior, and return each request's estimate."""
+    if len(requests) == 1 and [*requests[0].weights.values()] == [1]:
+        return [mne_reml.apply_inverse(data.first, data.fwd, priors, **options)]
+    window = {name: options.pop(name) for name in ("tmin", "tmax")}
+    model = mne_reml.make_inverse_model(data.first.info, data.fwd, priors, **options)
+    conditions = model.apply_conditions(data.responses, verbose=options["verbose"], **window)
+    return [conditions.contrast(request.weights) for request in requests]
 
-    subject, kinds = src[0].get("subject_his_id"), {part["type"] for part in src}
-    if "surf" in kinds:
-        surface_folder(subject, subjects_dir)
-    mri = Path(subjects_dir).expanduser() / str(subject) / "mri" / "T1.mgz"
-    if "vol" in kinds and not mri.is_file():
-        raise FileNotFoundError(f"{mri} does not exist. Check --subjects-dir.")
+
+def _title(request: Request, data: Data) -> str:
+    response = data.responses.get(request.title)
+    if isinstance(response, mne.Evoked):  # it may have been chosen by its index
+        return response.comment or "Source estimate"
+    return request.title or " + ".join(data.first.event_id)
+
+
+def _forward_error(changes: dict[str, float], data: Data) -> Any:
+    """Change some values of the error that the fit would use by itself."""
+    from ..inverse.forward_note import default_error
+
+    if not changes:
+        return None
+    info, modelled = data.first.info, data.fwd["sol"]["row_names"]
+    good = [name for name in info.ch_names if name in modelled and name not in info["bads"]]
+    return replace(default_error(data.fwd, info.get_channel_types(good or None)), **changes)
