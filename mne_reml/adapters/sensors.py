@@ -8,11 +8,13 @@ import numpy as np
 from mne.utils import logger, warn
 
 from .._utils.logs import log_level
+from ..core.noise.channels import CLIFF
 from .channels import examples, removed_directions
 
 type Rank = None | str | dict[str, int]
 
 _USUAL_RATE = 500.0  # Hz; within a factor of two of most recordings'
+_SHRINKAGE = 0.1  # towards the diagonal; the default of mne.cov.regularize
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +76,8 @@ class Sensors:
         removed = removed_directions([*info["projs"], *(cov["projs"] or ())], info)
         projector = np.eye(len(matrix)) - removed @ removed.T
         matrix = projector @ matrix @ projector
+        if cov.data.ndim == 2 and cov.get("method", "empirical") == "empirical":
+            matrix = _regularised(matrix, projector, scales, cov["nfree"], info)
         blocks, silent = [], {}
         for name, group in (("meg", kinds != "eeg"), ("eeg", kinds == "eeg")):
             if not group.any():
@@ -97,11 +101,6 @@ class Sensors:
             whitener = _whiten(joint, np.ones(len(whitener)))[0] @ whitener
         estimated = cov.data.ndim == 2 and cov["nfree"] > len(whitener)
         n_independent = cov["nfree"] * _independent_share(info) if estimated else np.inf
-        if estimated and cov["nfree"] < 2 * len(whitener) and cov.get("method") == "empirical":
-            logger.warning(
-                f"The noise covariance rests on {cov['nfree']} samples for {len(whitener)} "
-                'dimensions, which gives false sources. Compute it with method="shrunk".'
-            )
         return cls(info, removed, whitener, matrix @ whitener.T, scales, n_independent, silent)
 
     def rotated(self, modes: np.ndarray) -> Sensors:
@@ -122,6 +121,31 @@ class Sensors:
         return replace(self.rotated(modes), silent=silent), modes
 
 
+def _regularised(
+    matrix: np.ndarray, projector: np.ndarray, scales: np.ndarray, n_samples: int, info: mne.Info
+) -> np.ndarray:
+    """Fill the gaps in a covariance that has fewer independent samples than channels.
+
+    It is silent in directions that its samples happened to miss. Those that a cleaning took out
+    stay silent: there the spectrum ends in a cliff, long before the samples run out.
+    """
+    if not 1 < n_samples < len(matrix) / _independent_share(info):
+        return matrix
+    values, vectors = np.linalg.eigh(matrix / scales / scales[:, None])
+    rank = np.count_nonzero(_are_kept(values[::-1]))
+    if rank < min(len(matrix), n_samples / 2) and values[-rank] > CLIFF * values[-rank - 1]:
+        if np.sum(projector.diagonal()) > rank + 1 / 2:
+            projector = scales[:, None] * vectors[:, -rank:] @ vectors[:, -rank:].T / scales
+    return (1 - _SHRINKAGE) * matrix + _SHRINKAGE * projector * matrix.diagonal() @ projector.T
+
+
+def _are_kept(values: np.ndarray) -> np.ndarray:
+    """Return a mask of the falling eigenvalues that are not zero."""
+    # The tolerance outlasts a save in float32. It is not tied to the very largest values,
+    # which interference can raise by orders of magnitude.
+    return values > max(1e-6 * values[min(3, len(values) // 10)], 1e-13 * values[0])
+
+
 def _independent_share(info: mne.Info) -> float:
     """Return the share of a covariance's samples that are independent.
 
@@ -139,9 +163,7 @@ def _whiten(matrix: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndar
     """
     values, vectors = np.linalg.eigh(matrix / scales / scales[:, None])
     values, vectors = values[::-1], vectors[:, ::-1]
-    # The tolerance outlasts a save in float32. It is not tied to the very largest values,
-    # which interference can raise by orders of magnitude.
-    kept = values > max(1e-6 * values[min(3, len(values) // 10)], 1e-13 * values[0])
+    kept = _are_kept(values)
     rows = (vectors / np.sqrt(np.where(kept, values, np.median(values[kept])))).T / scales
     return rows[kept], rows[~kept]
 

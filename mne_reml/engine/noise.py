@@ -1,18 +1,23 @@
 """Measure a recording's noise on its trials, else on its baseline, else beside its response."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..adapters.noise import COVARIANCE_ERROR, noise_shapes
+from ..adapters.noise import COVARIANCE_ERROR, expected_variance, noise_shapes
 from ..adapters.sensors import Sensors
-from ..core.noise.observation import Observation
-from ..core.noise.spatial import SpatialNoise, fit_held_out, fit_noise
+from ..core.noise.learned import NoiseLearner, dispersion
+from ..core.noise.observation import Layout, Observation
+from ..core.noise.spatial import SpatialNoise, fit_noise
 from ..core.noise.temporal import MIN_BASELINE
 from ..core.noise.trials import TrialNoise
 from ..core.reml.components import Component
 from ..core.reml.leadfield import LeadField
+
+# A covariance does not suit the data if it leaves their baseline as uneven as noise that fills
+# only half of the modes.
+_UNSUITED = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,28 +30,45 @@ class NoiseModel:
     n_whole: int
     has_covariance: bool
 
-    def measure(self, observation: Observation, trials: TrialNoise | None) -> SpatialNoise:
-        """Return the noise's shape in space."""
-        spectrum, size = self.lead.spectrum, self.lead.n_leading
+    def measure(
+        self, white: np.ndarray, naves: np.ndarray, layout: Layout, trials: TrialNoise | None
+    ) -> tuple[Observation, SpatialNoise]:
+        """Describe averages (n_epochs, n_modes, n_times), and their noise's shape in space."""
+        size = self.lead.n_leading
         if trials is not None:
-            return trials.in_space(self._shapes(trials.covariance), self.n_whole, size)
-        window, baseline = np.hstack([*observation.samples]), observation.baseline
-        components = dict(self.components)
-        if not self.has_covariance and baseline.shape[1] >= MIN_BASELINE // 2:
-            samples = _as_quiet_as(window, baseline, min(window.shape))
-            whole, halves = _covariance(samples), (samples[:, ::2], samples[:, 1::2])
-            components = self._shapes(whole)
-            folds = [(_covariance(own), other) for own, other in (halves, halves[::-1])]
-            weights, errors = fit_held_out(folds, list(components.values()), self.n_whole)
-            components["baseline"] = whole
-        else:
-            # The covariance may have seen the baseline, so its error shows only in the window.
-            samples = _as_quiet_as(window, baseline, n_loud=-(-min(window.shape) // 4))
-            weights = 1.0 * (np.arange(len(components)) < self.n_whole)
-            errors = np.full(len(components), np.inf)
-            if samples.any():
-                fit = fit_noise(samples, list(components.values()), self.n_whole)
-                weights, errors = fit.weights, fit.weight_errors
+            noise = trials.in_space(self._shapes(trials.covariance), self.n_whole, size)
+            observation = Observation.of(white, naves, layout, noise.whitener, None)
+            spectrum = self.lead.spectrum[:size]
+            return trials.informed(observation, noise, spectrum, layout.window), noise
+        expected = expected_variance(self.sensors, size) if self.has_covariance else None
+        leading = np.eye(size, white.shape[1])
+        rough = Observation.of(white, naves, layout, leading, expected)
+        can_learn = rough.baseline.shape[1] >= MIN_BASELINE // 2 and rough.baseline.any()
+        if self.has_covariance or not can_learn:
+            noise = self._scaled(rough)
+            if not can_learn or dispersion(noise.whitener @ rough.baseline) < _UNSUITED:
+                # Until the noise was white in space, its loud directions passed for sources.
+                return Observation.of(white, naves, layout, noise.whitener, expected), noise
+        if (whole := slice(0, white.shape[2])) != layout.window:
+            rough = Observation.of(white, naves, replace(layout, window=whole), leading, expected)
+        outside = np.ones(white.shape[2], bool)
+        outside[layout.baseline] = False
+        channels = self.sensors.whitener * self.sensors.scales
+        learner = NoiseLearner(self._shapes, channels, self.n_whole, size)
+        noise, excess = learner.learn(rough, outside)
+        return Observation.of(white + excess, naves, layout, noise.whitener, None), noise
+
+    def _scaled(self, observation: Observation) -> SpatialNoise:
+        """Weigh only the given components."""
+        spectrum, size = self.lead.spectrum, self.lead.n_leading
+        window, components = np.hstack([*observation.samples]), dict(self.components)
+        # The covariance may have seen the baseline, so its error shows only in the window.
+        samples = _as_quiet_as(window, observation.baseline, n_loud=-(-min(window.shape) // 4))
+        weights = 1.0 * (np.arange(len(components)) < self.n_whole)
+        errors = np.full(len(components), np.inf)
+        if samples.any():
+            fit = fit_noise(samples, list(components.values()), self.n_whole)
+            weights, errors = fit.weights, fit.weight_errors
         if COVARIANCE_ERROR in components:
             # It holds the given covariance too. Apart, the scales say how well that suits.
             weights = weights.copy()
@@ -56,10 +78,6 @@ class NoiseModel:
 
     def _shapes(self, covariance: np.ndarray) -> dict[str, Component]:
         return {**self.components, **noise_shapes(self.sensors, self.lead.spectrum, covariance)}
-
-
-def _covariance(samples: np.ndarray) -> np.ndarray:
-    return samples @ samples.T / samples.shape[1]
 
 
 def _as_quiet_as(window: np.ndarray, baseline: np.ndarray, n_loud: int) -> np.ndarray:

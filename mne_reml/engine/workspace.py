@@ -20,7 +20,6 @@ from ..adapters.forward import Loose, read_forward, read_space, without_directio
 from ..adapters.noise import (
     NoisePriors,
     baseline_noise,
-    expected_variance,
     further_noise,
     name_noise_priors,
     noise_shapes,
@@ -33,7 +32,7 @@ from ..core.focal.dictionary import Dictionary
 from ..core.focal.field_error import Channels
 from ..core.noise.baseline import Baseline
 from ..core.noise.epoch import Epoch
-from ..core.noise.observation import Layout, Observation
+from ..core.noise.observation import Layout
 from ..core.noise.trials import TrialNoise
 from ..core.posterior.parcels import Parcels, cut_parcels
 from ..core.reml.components import SourceCovariance
@@ -49,7 +48,7 @@ type Components = dict[str, SourceComponent]
 # Priors derived from data are kept for one recording and its two halves.
 _RECENT_SAMPLES = 3
 _RECENT_FLAWS = 2  # each holds a lead field
-_RESERVED = ("focal", DIFFUSE, "baseline", "baseline samples", "trials")
+_RESERVED = ("focal", DIFFUSE, "baseline", "baseline samples", "trials", "sensor noise")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -267,17 +266,9 @@ class Workspace:
         self, recording: Recording, white: np.ndarray, layout: Layout, trials: TrialNoise | None
     ) -> Recording:
         """Measure the noise of whole averages (n_epochs, n_modes, n_times)."""
-        naves, size = np.array([epoch.nave for epoch in recording.epochs]), self.lead.n_leading
-        expected = expected_variance(self.sensors, size) if self.has_covariance else None
-        observation = Observation.of(white, naves, layout, np.eye(size, white.shape[1]), expected)
-        noise = self._noise_model.measure(observation, trials)
-        # Until the noise was white in space, its loud directions passed for sources.
-        told = expected if trials is None else None
-        observation = Observation.of(white, naves, layout, noise.whitener, told)
+        naves = np.array([epoch.nave for epoch in recording.epochs])
+        observation, noise = self._noise_model.measure(white, naves, layout, trials)
         if trials is not None:
-            observation = trials.informed(
-                observation, noise, self.lead.spectrum[:size], layout.window
-            )
             negated = partial(trials.negated, observation, noise, layout.window)
             recording = replace(recording, negated=negated)
         return replace(recording, observation=observation, noise=noise)

@@ -11,7 +11,7 @@ from .span import MAD, MINOR, Residuals, Span
 # channels' own spread above it. Good channels differ more the less the noise is known.
 _LEAST_RATIO, _OUTLYING = 4.0, 4.0
 _MOST_GAIN = 3.0  # those of good channels lie within a factor of about two of one
-_CLIFF = 100.0  # between singular values; those of filtered noise fall far more gently
+CLIFF = 100.0  # between singular values; those of filtered noise fall far more gently
 
 
 def too_noisy(residuals: Residuals, kinds: np.ndarray) -> int | None:
@@ -76,7 +76,7 @@ def lost_dimensions(spans: Sequence[Span], data: np.ndarray) -> tuple[list[int],
     sizes = np.linalg.svdvals(triangle)
     sizes = np.maximum(sizes, 1e-12 * sizes[0])
     # Data of less than half the rank are a simulation without noise.
-    cliffs = np.flatnonzero(sizes[:-1] > _CLIFF * sizes[1:]) + 1
+    cliffs = np.flatnonzero(sizes[:-1] > CLIFF * sizes[1:]) + 1
     if not len(cliffs) or cliffs[-1] < size / 2 or sizes[cliffs[-1]] > 1e-5 * sizes[0]:
         return nothing
     null = np.linalg.svd(triangle)[2][cliffs[-1] :]
