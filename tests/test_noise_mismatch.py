@@ -72,21 +72,21 @@ def test_a_further_covariance_gets_the_weight_that_it_has(small, respond):
 
 
 @pytest.mark.parametrize("cause", ["cleaned", "few samples"])
-def test_a_covariance_of_lower_rank_than_the_data_is_refused(small, respond, cause):
+def test_a_covariance_of_lower_rank_than_the_data_serves(small, respond, peak_error, cause):
     root, rng = np.linalg.cholesky(small.noise_cov.data), np.random.default_rng(0)
     mixing = rng.standard_normal((32, 20))
     factor = root @ (np.linalg.qr(mixing)[0] if cause == "cleaned" else mixing / 20**0.5)
-    evoked, cov = respond(small)[0], covariance(small, factor @ factor.T)
-    with pytest.raises(ValueError, match="lower rank than the data.*same ICA"):
-        invert(small, evoked, cov)
+    cov = covariance(small, factor @ factor.T, 10_000 if cause == "cleaned" else 20)
+    evoked, currents = respond(small)
+    stc = invert(small, evoked, cov)
+    assert stc.fit.rank == (20 if cause == "cleaned" else 31)
+    assert peak_error(stc, currents, small.fwd) == 0
+    assert sum(region.probability > 0.9 for region in stc.credible_regions()) == 1
     assert invert(small, evoked, cov, "identity", rank={"eeg": 20}).fit.rank == 20
 
 
-def test_a_thin_or_collapsed_covariance_is_reported(small, caplog):
+def test_a_collapsed_covariance_is_reported(small):
     samples = 1e-6 * np.random.default_rng(0).standard_normal((32, 40))
-    thin = covariance(small, samples @ samples.T / 40, 39, method="empirical")
-    mne_reml.make_inverse_model(small.info, small.fwd, "identity", noise_cov=thin)
-    assert "39 samples for 31 dimensions" in caplog.text
     collapsed = covariance(small, samples[:, :2] @ samples[:, :2].T)
     with pytest.warns(RuntimeWarning, match="rank 2 for 32 channels"):
         mne_reml.make_inverse_model(small.info, small.fwd, "identity", noise_cov=collapsed)

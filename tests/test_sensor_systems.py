@@ -78,7 +78,7 @@ def test_maxwell_filtered_data(make_head, respond, peak_error, covariance, caplo
     assert stc.fit.rank == mne.compute_rank(raw, "info")["meg"] < 100
     assert stc.fit.weights["noise mag"] + stc.fit.weights.get("white mag", 0) > 0
     assert peak_error(stc, currents, head.fwd) < 10
-    assert "lacks dimensions" not in caplog.text
+    assert "no projector accounts for" not in caplog.text
 
 
 def test_opm_with_homogeneous_field_correction(small, remodel, respond, peak_error, close):

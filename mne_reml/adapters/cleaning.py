@@ -1,6 +1,6 @@
 """What ICA, interpolation or any other linear cleaning did to the fields of the sources."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -62,9 +62,7 @@ class CleaningOperator:
             for name, kind in zip(each.ch_names, each.get_channel_types(), strict=True)
         }
         names, kinds = list(types), np.array(list(types.values()))
-        scales = np.select(
-            [kinds == "grad", np.isin(kinds, ["mag", "ref_meg"])], [1e-11, 1e-12], 1e-5
-        )
+        scales = _typical_scales(kinds)
         # A silent sample shows the offset that ICA adds; a mixed one tests linearity.
         mixture = np.cos(np.arange(len(scales)) ** 2.0)
         pulses = np.column_stack([np.diag(scales), scales * mixture, np.zeros(len(scales))])
@@ -134,13 +132,57 @@ def _absent_components(ica: Any, noise_cov: mne.Covariance | None) -> list[int]:
     names = ica.info.ch_names
     if noise_cov is None or not set(names) <= set(noise_cov.ch_names):
         return []
+    unmixing = _unmixing(ica)
     matrix = covariance_matrix(noise_cov, names, "noise_cov")
-    scales = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), matrix.diagonal().max()))
-    sources = ica.get_sources(_probe(ica, np.c_[np.diag(scales), 0 * scales])).data
-    unmixing = (sources[:, :-1] - sources[:, -1:]) / scales
-    variances = np.sum(unmixing @ matrix * unmixing, axis=1)
+    return np.flatnonzero(_are_absent(np.sum(unmixing @ matrix * unmixing, axis=1))).tolist()
+
+
+def _are_absent(variances: np.ndarray) -> np.ndarray:
     # Each had a variance of one. The tolerance outlasts a save in single precision.
-    return np.flatnonzero(variances < 1e-4 * np.quantile(variances, 0.9)).tolist()
+    return variances < 1e-4 * np.quantile(variances, 0.9)
+
+
+def _unmixing(ica: Any) -> np.ndarray:
+    """Return the rows (n_components, n_channels) that give an ICA's sources."""
+    scales = _typical_scales(ica.info.get_channel_types())
+    sources = ica.get_sources(_probe(ica, np.c_[np.diag(scales), 0 * scales])).data
+    return (sources[:, :-1] - sources[:, -1:]) / scales
+
+
+def _typical_scales(kinds: Sequence[str] | np.ndarray) -> np.ndarray:
+    return np.select(
+        [np.isin(kinds, "grad"), np.isin(kinds, ["mag", "ref_meg"])], [1e-11, 1e-12], 1e-5
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class IcaComponents:
+    """An ICA's rows (k, n_channels) and fields (n_channels, k), on a model's channels."""
+
+    unmixing: np.ndarray
+    fields: np.ndarray
+
+    @classmethod
+    def of(cls, cleaning: Any, used: list[str]) -> Self | None:
+        """Return None unless the cleaning is an ICA whose channels are all ``used``."""
+        if not hasattr(cleaning, "unmixing_matrix_") or not {*cleaning.ch_names} <= {*used}:
+            return None
+        scales = _typical_scales(cleaning.info.get_channel_types())
+        placing = np.eye(len(used))[[used.index(name) for name in cleaning.ch_names]]
+        with log_level("error"):
+            unmixing = _unmixing(cleaning)
+            # Samples in which one source each is on, and a silent one for the ICA's offset.
+            pulses = np.pad(scales[:, None] * np.linalg.pinv(unmixing * scales), [(0, 0), (0, 1)])
+            every = list(range(len(unmixing)))
+            kept, rest = (
+                cleaning.apply(_probe(cleaning, pulses), exclude=x).data for x in ([], every)
+            )
+        fields = (kept - rest)[:, :-1] - (kept - rest)[:, -1:]
+        return cls(unmixing @ placing, placing.T @ (fields / np.linalg.norm(fields, axis=0)))
+
+    def absent_from(self, samples: np.ndarray) -> np.ndarray:
+        """Return the fields of the components that samples (n_channels, N) lack."""
+        return self.fields[:, _are_absent(np.var(self.unmixing @ samples, axis=1))]
 
 
 def _probe(ica: Any, samples: np.ndarray) -> mne.Evoked:

@@ -19,7 +19,6 @@ from .evoked import (
     Recording,
     channel_picks,
     check_finite,
-    check_rank,
     check_signal,
     time_window,
 )
@@ -142,8 +141,6 @@ def read_trials(
     noise = WindowNoise.estimate(
         white_pilot, inst.times, sfreq, inst.baseline, window, band, needs_baseline
     )
-    if noise.quiet:
-        check_rank(pilot[:, :, noise.quiet], sensors)
     fitted, baseline = _Scatter(len(sensors.whitener)), _Scatter(len(sensors.whitener))
     for trial in chain(pilot, stream):
         white = sensors.whitener @ trial

@@ -21,8 +21,6 @@ from .window import Band, WindowNoise
 
 type Response = mne.Evoked | mne.BaseEpochs
 
-_SILENT_SHARE = 0.1  # of the noise in a typical dimension; less is rounding, or head movement
-
 
 @dataclass(frozen=True)
 class Recording:
@@ -119,23 +117,6 @@ def check_signal(data: np.ndarray, window: slice) -> None:
         raise ValueError("The data are zero throughout the window.")
 
 
-def check_rank(baseline: np.ndarray, sensors: Sensors) -> None:
-    """Refuse a baseline (n_epochs, n_channels, n_times) with noise where the covariance has none.
-
-    The covariance was then cleaned in a way that the data were not, and no weight can make up
-    for the noise that it lacks.
-    """
-    for name, rows in sensors.silent.items():
-        typical = np.median((sensors.whitener @ baseline).var(axis=2).mean(axis=0))
-        if (rows @ baseline).var(axis=2).mean(axis=0).sum() > _SILENT_SHARE * typical > 0:
-            raise ValueError(
-                f"The {name.upper()} noise covariance has a lower rank than the data: their "
-                "baseline has noise where it has none. Compute it from data with the same ICA, "
-                'interpolation and SSS; if it has too few samples, with method="shrunk". To use '
-                "it as it is, state its rank as a dict in rank=."
-            )
-
-
 def time_window(times: np.ndarray, sfreq: float, tmin: float | None, tmax: float | None) -> slice:
     """Return the samples from tmin to tmax (s), each rounded to the nearest as MNE does."""
     check_seconds(times, tmin=tmin, tmax=tmax)
@@ -188,8 +169,6 @@ def whiten_averages(
     data, naves, times, info, corrected, flaws = averages
     white, sfreq = sensors.whitener @ data, info["sfreq"]
     noise = WindowNoise.estimate(white, times, sfreq, corrected, window, band, needs_baseline)
-    if noise.quiet:
-        check_rank(data[:, :, noise.quiet], sensors)
     epochs, baseline = noise.epochs(white, naves), None
     if noise.quiet_noise:
         alike = white * np.sqrt(naves * noise_level(epochs))[:, None, None]

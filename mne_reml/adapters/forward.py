@@ -102,7 +102,7 @@ def read_forward(
     if cleaning is not None:
         gain = _cartesian_gain(fwd, cleaning.inputs)[0] @ cleaning.matrix.T
     gram = independent_covariance(gain, axes, np.ones(len(gain)))
-    sensors = replace(Sensors.build(info, noise_cov, rank, gram), gains=gains)
+    sensors = replace(Sensors.build(info, noise_cov, rank, gram, cleaning is not None), gains=gains)
     if cleaning is not None:
         sensors = sensors.rotated(cleaning.kept_modes(sensors.whitener))
     sensors, spectrum = _in_lead_modes(sensors, sensors.whitener @ gram @ sensors.whitener.T)

@@ -9,6 +9,7 @@ import numpy as np
 from ..core.noise.screen import Screening, Timing
 from ..core.noise.span import Span
 from ..core.reml.leadfield import LeadField
+from .cleaning import IcaComponents
 from .sensors import Sensors
 
 
@@ -38,10 +39,14 @@ class Flaws:
 
 
 class Screened(NamedTuple):
-    """The screenings of MEG and EEG, each with its mask over the model's channels."""
+    """The screenings of MEG and EEG, each with its mask over the model's channels.
+
+    The ``rebuilt`` channels are those that the model already does without.
+    """
 
     parts: list[tuple[np.ndarray, Screening]]
     names: list[str]
+    rebuilt: list[str]
 
     def data(self) -> np.ndarray:
         """Return the mended data, shape (n_epochs, n_channels, n_times)."""
@@ -61,9 +66,10 @@ class Screened(NamedTuple):
     def flaws(self, times: np.ndarray) -> Flaws:
         """Name what was found in samples at these times (s)."""
         every, names = np.eye(len(self.names)), np.array(self.names)
+        bad = {name for at, part in self.parts for name in names[at][part.channels].tolist()}
         return Flaws(
             np.hstack([every[:, at] @ part.directions for at, part in self.parts]),
-            sorted(name for at, part in self.parts for name in names[at][part.channels].tolist()),
+            sorted({*bad, *self.rebuilt}),
             times[np.any([part.times for _, part in self.parts], axis=0)],
             n_courses=max(len(part.courses) for _, part in self.parts),
         )
@@ -71,20 +77,28 @@ class Screened(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Screen:
-    """Screens recordings for one model; ``is_measured`` if its covariance relates channels."""
+    """Screens recordings for one model.
+
+    It ``is_measured`` if its covariance relates channels, and has ``components`` if it was given
+    an ICA that does not say which of them were removed.
+    """
 
     sensors: Sensors
     lead: LeadField
     is_measured: bool
+    components: IcaComponents | None = None
 
     def __call__(self, data: np.ndarray, samples: np.ndarray, timing: Timing | None) -> Screened:
         """Screen data (n_epochs, n_channels, n_times), as :class:`Screening` describes."""
         kinds = np.array(self.sensors.info.get_channel_types())
-        parts = [
-            (at, Screening(spans, kinds[at], data[:, at], samples[at], timing))
-            for at, spans in self._spans
-        ]
-        return Screened(parts, self.sensors.info.ch_names)
+        lost = np.zeros((len(kinds), 0))
+        if self.components is not None:
+            lost = self.components.absent_from(samples)
+        parts = []
+        for at, spans in self._spans:
+            own = lost[at][:, lost[at].any(axis=0)]
+            parts.append((at, Screening(spans, kinds[at], data[:, at], samples[at], timing, own)))
+        return Screened(parts, self.sensors.info.ch_names, self.sensors.rebuilt)
 
     @cached_property
     def _spans(self) -> list[tuple[np.ndarray, list[Span]]]:

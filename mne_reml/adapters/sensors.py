@@ -8,7 +8,8 @@ import numpy as np
 from mne.utils import logger, warn
 
 from .._utils.logs import log_level
-from ..core.noise.channels import CLIFF
+from .._utils.summaries import counted
+from ..core.noise.rank import CLIFF, what_was_lost
 from .channels import examples, removed_directions
 
 type Rank = None | str | dict[str, int]
@@ -35,9 +36,8 @@ class Sensors:
         The typical noise SD of each channel's type.
     n_independent : float
         Roughly how many independent samples the covariance rests on; inf if it is exact.
-    silent : dict of ndarray, shape (k, n_channels)
-        For MEG and EEG, if the covariance lacks dimensions that no projector accounts for:
-        rows that measure the mean power in those, relative to a typical dimension.
+    rebuilt : list of str
+        The channels that the covariance shows to be interpolated or dead. The whitener skips them.
     gains : dict of float
         By sensor type, the typical field of a dipole of 1 A·m.
     """
@@ -48,16 +48,22 @@ class Sensors:
     colorer: np.ndarray
     scales: np.ndarray
     n_independent: float
-    silent: dict[str, np.ndarray]
+    rebuilt: list[str]
     gains: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def build(
-        cls, info: mne.Info, noise_cov: mne.Covariance | None, rank: Rank, gram: np.ndarray
+        cls,
+        info: mne.Info,
+        noise_cov: mne.Covariance | None,
+        rank: Rank,
+        gram: np.ndarray,
+        is_cleaned: bool = False,
     ) -> Self:
         """Whiten the channels of ``info``, whose lead field has the Gram matrix ``gram``.
 
-        Without a covariance, the sensor types are only brought to a like scale.
+        Without a covariance, the sensor types are only brought to a like scale. If the lead field
+        ``is_cleaned`` as the data were, there is no need to guess what the covariance has lost.
         """
         if not (rank is None or isinstance(rank, dict) or rank in ("info", "full")):
             raise ValueError(f'rank must be None, "info", "full" or a dict, got {rank!r}.')
@@ -78,14 +84,15 @@ class Sensors:
         matrix = projector @ matrix @ projector
         if cov.data.ndim == 2 and cov.get("method", "empirical") == "empirical":
             matrix = _regularised(matrix, projector, scales, cov["nfree"], info)
-        blocks, silent = [], {}
+        blocks, rebuilt = [], []
         for name, group in (("meg", kinds != "eeg"), ("eeg", kinds == "eeg")):
             if not group.any():
                 continue
-            block, rest = _whiten(matrix[np.ix_(group, group)], scales[group])
-            block, n_projected = block @ projector[group], round(np.sum(removed[group] ** 2))
-            if len(rest) > n_projected and not isinstance(rank, dict):
-                silent[name] = rest @ projector[group] / np.sqrt(len(rest) - n_projected)
+            block = _whiten(matrix[np.ix_(group, group)], scales[group]) @ projector[group]
+            # SSS, or a stated rank, leaves so few dimensions that nothing can be made up for.
+            if not (is_cleaned or isinstance(rank, dict) or (name == "meg" and has_sss(info))):
+                block, channels = _blind_to_lost(block, projector[group], matrix, gram, scales)
+                rebuilt += [info.ch_names[i] for i in channels]
             if name == "meg" and isinstance(rank, dict):
                 rank = _joined_meg(rank, matrix, scales, len(block), info)
             kept = _kept_rank(rank, name, len(block), info)
@@ -98,10 +105,10 @@ class Sensors:
         whitener = np.vstack(blocks)
         if len(blocks) > 1:  # MEG and EEG noise are correlated too
             joint = whitener @ matrix @ whitener.T
-            whitener = _whiten(joint, np.ones(len(whitener)))[0] @ whitener
+            whitener = _whiten(joint, np.ones(len(whitener))) @ whitener
         estimated = cov.data.ndim == 2 and cov["nfree"] > len(whitener)
         n_independent = cov["nfree"] * _independent_share(info) if estimated else np.inf
-        return cls(info, removed, whitener, matrix @ whitener.T, scales, n_independent, silent)
+        return cls(info, removed, whitener, matrix @ whitener.T, scales, n_independent, rebuilt)
 
     def rotated(self, modes: np.ndarray) -> Sensors:
         """Express the whitened space in orthonormal modes, shape (n_modes, k)."""
@@ -109,16 +116,11 @@ class Sensors:
 
     def without(self, directions: np.ndarray) -> tuple[Sensors, np.ndarray]:
         """Make the whitener blind to directions (n_channels, k); return the kept modes too."""
-
-        def blind(rows: np.ndarray) -> np.ndarray:
-            sizes = np.linalg.norm(directions / self.scales[:, None], axis=0)
-            modes, seen, _ = np.linalg.svd(rows @ directions / sizes)
-            typical = np.median(np.linalg.norm(rows * self.scales, axis=0))
-            return modes[:, np.count_nonzero(seen > 1e-6 * typical) :]
-
-        silent = {name: blind(rows).T @ rows for name, rows in self.silent.items()}
-        modes = blind(self.whitener)
-        return replace(self.rotated(modes), silent=silent), modes
+        sizes = np.linalg.norm(directions / self.scales[:, None], axis=0)
+        modes, seen, _ = np.linalg.svd(self.whitener @ directions / sizes)
+        typical = np.median(np.linalg.norm(self.whitener * self.scales, axis=0))
+        modes = modes[:, np.count_nonzero(seen > 1e-6 * typical) :]
+        return self.rotated(modes), modes
 
 
 def _regularised(
@@ -156,16 +158,40 @@ def _independent_share(info: mne.Info) -> float:
     return min(info["lowpass"] / _USUAL_RATE, 0.5) if is_filtered else 0.5
 
 
-def _whiten(matrix: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return whitening rows for the range of a covariance, loudest first, and rows for the rest.
-
-    The latter are scaled like the median of the former.
-    """
+def _whiten(matrix: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Return whitening rows for the range of a covariance, loudest first."""
     values, vectors = np.linalg.eigh(matrix / scales / scales[:, None])
     values, vectors = values[::-1], vectors[:, ::-1]
     kept = _are_kept(values)
-    rows = (vectors / np.sqrt(np.where(kept, values, np.median(values[kept])))).T / scales
-    return rows[kept], rows[~kept]
+    return (vectors[:, kept] / np.sqrt(values[kept])).T / scales
+
+
+def _blind_to_lost(
+    whitener: np.ndarray,
+    projector: np.ndarray,
+    matrix: np.ndarray,
+    gram: np.ndarray,
+    scales: np.ndarray,
+) -> tuple[np.ndarray, list[int]]:
+    """Make a whitener blind to what its covariance has lost; name the channels, if it was those.
+
+    The lead field then fares as the data did. ``projector`` holds the rows of these channels.
+    """
+    size = round(np.sum(projector**2))
+    if not size / 2 <= len(whitener) < size:
+        return whitener, []
+    plain = np.linalg.svd(projector * scales, full_matrices=False)[2][:size] / scales
+    plain = np.linalg.eigh(plain @ gram @ plain.T)[1].T[::-1] @ plain
+    root = matrix @ whitener.T
+    sums = np.linalg.svd(plain @ root)[0][:, len(whitener) :].T @ plain
+    directions, channels = what_was_lost(sums, [plain], root)
+    if not channels:
+        logger.warning(
+            f"The noise covariance lacks {counted(len(sums), 'dimension')} that no projector "
+            "accounts for. The fields that were removed must be guessed, which can add sources. "
+            "After ICA, pass cleaning=ica."
+        )
+    return whitener - whitener @ directions @ np.linalg.solve(sums @ directions, sums), channels
 
 
 def _joined_meg(
@@ -176,7 +202,7 @@ def _joined_meg(
     masks = {kind: kinds == kind for kind in ("mag", "grad") if kind in kinds}
     if "meg" in rank or not masks.keys() & rank.keys():
         return rank
-    own = {kind: len(_whiten(matrix[np.ix_(at, at)], scales[at])[0]) for kind, at in masks.items()}
+    own = {kind: len(_whiten(matrix[np.ix_(at, at)], scales[at])) for kind, at in masks.items()}
     # SSS rebuilds both types from the same components. The covariance shows it without a record.
     if has_sss(info) or joint <= max(own.values()):
         return rank | {"meg": max(rank[kind] for kind in own if kind in rank)}

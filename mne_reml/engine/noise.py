@@ -16,8 +16,8 @@ from ..core.reml.components import Component
 from ..core.reml.leadfield import LeadField
 
 # A covariance does not suit the data if it leaves their baseline as uneven as noise that fills
-# only half of the modes.
-_UNSUITED = 2.0
+# only two thirds of the modes. Chance hardly does that.
+_UNSUITED = 1.5
 
 
 @dataclass(frozen=True, eq=False)

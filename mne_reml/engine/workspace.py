@@ -13,7 +13,7 @@ from scipy import sparse
 from .._utils.limits import check_limit
 from ..adapters.averages import read_averages
 from ..adapters.channels import usable_info
-from ..adapters.cleaning import Cleaning, CleaningOperator
+from ..adapters.cleaning import Cleaning, CleaningOperator, IcaComponents
 from ..adapters.epochs import read_trials, trial_noise
 from ..adapters.evoked import Recording, Response, check_response, time_window, whiten_averages
 from ..adapters.forward import Loose, read_forward, read_space, without_directions
@@ -26,7 +26,7 @@ from ..adapters.noise import (
     type_scales,
 )
 from ..adapters.screening import Flaws, Screen
-from ..adapters.sensors import Rank, Sensors, has_sss
+from ..adapters.sensors import Rank, Sensors
 from ..adapters.window import ALL_FREQUENCIES, Band
 from ..core.focal.dictionary import Dictionary
 from ..core.focal.field_error import Channels
@@ -90,20 +90,14 @@ class Workspace:
             rank=options.rank,
             cleaning=operator,
         )
-        lacking = set(self.sensors.silent) - ({"meg"} if has_sss(used) else set())
-        if lacking and operator is None:
-            logger.warning(
-                "The noise covariance lacks dimensions that no projector accounts for. After ICA, "
-                "pass cleaning=ica, and mark interpolated channels as bad: otherwise what they "
-                "did to the fields can pass for further sources."
-            )
         logger.info(f"    {len(self.space)} source locations, {len(used.ch_names)} channels")
         self.context = Context(fwd, self.space, self.lead, self.anatomy)
         self._named_noise, self._whole, self._key = named_noise, self, b""
         self._narrower: dict[bytes, Workspace] = {}
         self._parcels: dict[tuple[int, ...], tuple[np.ndarray, Parcels]] = {}
         is_measured = noise_cov is not None and noise_cov.data.ndim == 2
-        self._screen = Screen(self.sensors, self.lead, is_measured)
+        unmarked = None if operator else IcaComponents.of(cleaning, used.ch_names)
+        self._screen = Screen(self.sensors, self.lead, is_measured, unmarked)
         self._set_up()
 
     def without(self, flaws: Flaws) -> Workspace:

@@ -8,6 +8,7 @@ from scipy import fft, ndimage
 from .span import MAD, Residuals, Span
 
 WILD = 8.0  # SDs; the tails of real noise reach about six
+_RAISED = 2.0  # SDs; noise seldom stays above
 BRIEF = 0.1  # of the samples; a channel that is wild for longer is bad throughout
 _MOST_TRIED = 4  # channels; if so many are wild for a source's sake, the others are too
 _LOUD = 10.0  # times the power of the noise at its loudest frequencies
@@ -33,15 +34,17 @@ def wild_values(residuals: Residuals) -> tuple[int, np.ndarray] | None:
     sizes = np.abs(values)
     # Each is judged against its channel at other times, and the other channels at its time.
     own, others = np.median(sizes, axis=1, keepdims=True), np.median(sizes, axis=0)
-    wild = sizes > WILD / MAD * np.maximum(own, others)
-    wild &= (sizes == sizes.max(axis=0)) & (own > 0)
+    usual = np.maximum(own, others) / MAD
+    wild = (sizes > WILD * usual) & (sizes == sizes.max(axis=0)) & (own > 0)
     peaks = np.max(sizes * wild, axis=1)
     for channel in np.argsort(-peaks)[: min(np.count_nonzero(peaks), _MOST_TRIED)]:
         peak = np.argmax(sizes[channel] * wild[channel])
-        if _is_sudden(sizes[channel], peak) or residuals.is_fault(
-            channel, values[channel] * wild[channel]
-        ):
+        if _is_sudden(sizes[channel], peak):
             return int(channel), wild[channel]
+        if residuals.is_fault(channel, values[channel] * wild[channel]):
+            # A pop decays and a filtered spike rings, until they sink into the noise.
+            flanks = ndimage.binary_dilation(sizes[channel] > _RAISED * usual[channel])
+            return int(channel), ndimage.binary_propagation(wild[channel], mask=flanks)
     return None
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from scipy import ndimage
 
 from . import artefacts
-from .channels import lost_dimensions, miswired, too_noisy
+from .channels import is_reference, miswired, too_noisy
+from .rank import vanishing_sums, what_was_lost
 from .span import Residuals, Span
 
 # With fewer modes, the others say too little of a channel, and few fields are beyond sources.
@@ -43,6 +44,8 @@ class Screening:
         As many samples as are at hand, which show the rank.
     timing : Timing or None
         Without it, only channels and lost dimensions are sought.
+    lost : ndarray, shape (n_channels, k)
+        What is known to have been taken out of the data.
 
     Attributes
     ----------
@@ -61,11 +64,12 @@ class Screening:
         data: np.ndarray,
         samples: np.ndarray,
         timing: Timing | None,
+        lost: np.ndarray,
     ) -> None:
         self._spans, self._kinds, self._timing = spans, kinds, timing
         self.data, self._wild = data.copy(), np.zeros(data.shape, bool)
         self.courses = self.filters = np.zeros((0, data.shape[2]))
-        self._lost, self._at_stimulus = np.zeros((len(kinds), 0)), np.zeros(data.shape)
+        self._lost, self._at_stimulus = lost, np.zeros(data.shape)
         self.channels: list[int] = []
         is_flat = (samples == samples[:, :1]).all(axis=1)
         if is_flat.all():  # a single sample, or a constant field
@@ -75,8 +79,11 @@ class Screening:
             self.channels += np.flatnonzero(is_flat).tolist()
         if len(spans[0].rows) < _LEAST_MODES or is_flat.all():
             return
-        channels, self._lost = lost_dimensions(spans, samples)
-        self.channels = sorted({*self.channels, *channels})
+        if not self._lost.size:
+            sums = vanishing_sums(spans[0].rows, samples)
+            directions, channels = what_was_lost(sums, [span.rows for span in spans], samples)
+            self._lost = self._lost if channels else directions
+            self.channels = sorted({*self.channels, *channels})
         if timing:
             for epoch, own in enumerate(self.data):
                 wild = artefacts.wild_times(spans[0], self._without_directions(own))
@@ -84,6 +91,9 @@ class Screening:
             # Offsets, drifts and hum would make good channels disagree.
             self._remove_courses(timing)
         count = len(self.channels), self._wild.sum()
+        for flat in set(np.flatnonzero(is_flat).tolist()) - set(self.channels):
+            if not all(is_reference(self._residuals(span), flat) for span in spans):
+                self.channels.append(flat)
         self._judge_channels()
         # A grave flaw may have hidden lesser ones.
         if (
@@ -113,9 +123,12 @@ class Screening:
                 if len(self.channels) >= _MOST_BAD * len(span.rows) or not self._step(span):
                     break
 
+    def _residuals(self, span: Span) -> Residuals:
+        return Residuals(span, np.hstack([*self.data]), self.directions)
+
     def _step(self, span: Span) -> bool:
         """Mend the worst flaw of any one channel, and tell whether there was one."""
-        residuals = Residuals(span, np.hstack([*self.data]), self.directions)
+        residuals = self._residuals(span)
         if self._timing and (found := artefacts.wild_values(residuals)):
             channel, wild = found[0], found[1].reshape(len(self.data), -1)
             if np.mean(wild | self._wild[:, channel]) > artefacts.BRIEF or wild.all(axis=1).any():

@@ -14,6 +14,12 @@ MINOR = 0.25
 _CANDIDATES = 256  # locations that are tried as a dipole; the others' fields are less alike
 
 
+def falling_deviations(modes: np.ndarray) -> np.ndarray:
+    """Return the SDs (n, 1) of modes (n, n_times), as falling from the first to the last."""
+    power = optimize.isotonic_regression(np.mean(modes**2, axis=1), increasing=False).x
+    return np.sqrt(np.maximum(power, NOISE_FLOOR * power.mean()) + 1e-300)[:, None]
+
+
 @dataclass(frozen=True, eq=False)
 class Span:
     """Modes of MEG or of EEG in which some noise is white, ordered by how well sources reach them.
@@ -45,19 +51,13 @@ class Span:
         patterns = np.linalg.solve(mixing @ mixing.T, mixing @ colorer.T).T
         return cls(axes @ rows, patterns @ axes.T, axes @ mixing, gain)
 
-    def deviations(self, data: np.ndarray) -> np.ndarray:
-        """Return each mode's SD (n, 1) in data (n_channels, n_times), as falling with its reach."""
-        power = np.mean((self.rows @ data) ** 2, axis=1)
-        power = optimize.isotonic_regression(power, increasing=False).x
-        return np.sqrt(np.maximum(power, NOISE_FLOOR * power.mean()) + 1e-300)[:, None]
-
     def filled(self, data: np.ndarray, aside: np.ndarray) -> np.ndarray:
         """Predict data (n_channels, n_times) along directions (n_channels, k) from the rest."""
         rows = self.rows
         # A wild channel would inflate the variances that it is predicted with, so start without.
         for _ in range(3 if aside.size else 0):
             data = data - aside @ (np.linalg.pinv(rows @ aside) @ rows @ data)
-            rows = self.rows / self.deviations(data)
+            rows = self.rows / falling_deviations(self.rows @ data)
         return data
 
     def rough(self, data: np.ndarray) -> np.ndarray:
@@ -125,7 +125,7 @@ class Residuals:
         self._span = span
         data = span.filled(data, aside)
         self.held = span.patterns @ (span.rows @ data)
-        self._deviations = span.deviations(data)
+        self._deviations = falling_deviations(span.rows @ data)
         whole = span.rows / self._deviations
         self._basis = linalg.orth(whole @ aside)
         self._rows = self._projected(whole)
@@ -145,14 +145,16 @@ class Residuals:
         """Tell whether a channel's residual along a course (n_times,) is the channel's own doing.
 
         It is not if it is a small part of what the channel holds, which the error of a strong
-        field is, or if a dipole nearby accounts for most of it.
+        field is, or if a dipole nearby accounts for most of it, and fits better than the channel.
         """
         field, residual = self.held @ course, self.values[channel] @ course
         if abs(residual) * self.units[channel] < MINOR * abs(field[channel]):
             return False
         mixing = self._projected(self._span.mixing / self._deviations)
-        left = self._span.beside_dipole(self._rows @ field, mixing)
-        return bool(self._directions[:, channel] @ left / residual > MINOR)
+        white = self._rows @ field
+        left = self._span.beside_dipole(white, mixing)
+        fits_better = white @ white - residual**2 < left @ left
+        return bool(fits_better or self._directions[:, channel] @ left / residual > MINOR)
 
     def _projected(self, matrix: np.ndarray) -> np.ndarray:
         return matrix - self._basis @ (self._basis.T @ matrix)
