@@ -119,7 +119,7 @@ def noise_from(request, make_model):
 def test_the_noise_of_a_late_windows_mean_is_as_simulated(
     record, noise_from, noise, baseline, falls_short, request
 ):
-    if "baseline-pink" in request.node.name:
+    if "baseline-pink-None" in request.node.name:
         falls_short("a baseline alone shows too little of the slow noise")
     (model, given), late = noise_from, np.r_[np.zeros(N_TIMES - 40), np.full(40, 1 / 40)]
     workspace, ratios = model._workspace, []
