@@ -11,7 +11,10 @@ WILD = 8.0  # SDs; the tails of real noise reach about six
 _RAISED = 2.0  # SDs; noise seldom stays above
 BRIEF = 0.1  # of the samples; a channel that is wild for longer is bad throughout
 _MOST_TRIED = 4  # channels; if so many are wild for a source's sake, the others are too
-_LOUD = 10.0  # times the power of the noise at its loudest frequencies
+_LINE = 10.0  # times the power of the frequencies beside it
+# Times the power of the noise at its loudest frequencies. The noise's own random walk holds a drift
+# of less, and a hole in that walk would make what is left of it pass for a response.
+_LOUD = 100.0
 _PLATEAU = 9  # cosines; an offset and a drift, or a line, fill under half of them
 
 
@@ -99,7 +102,7 @@ def hum(
         waves = np.exp(2j * np.pi * np.outer(frequency + steps / n_times, np.arange(n_times)))
         power = np.sum(np.abs(modes @ (waves * taper).T) ** 2, axis=0)
         line = np.array([waves[0].real, waves[0].imag])
-        if power[0] <= _LOUD * power[1:].max():
+        if power[0] <= _LINE * power[1:].max():
             continue
         if baseline.sum() * frequency >= 1:
             early, whole = (np.linalg.lstsq(line.T[at], modes.T[at])[0] for at in (baseline, ...))
