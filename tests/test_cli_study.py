@@ -1,5 +1,7 @@
 """The command on trials, with a template, contrasts and a morph, against the library."""
 
+import csv
+
 import mne
 import numpy as np
 import pytest
@@ -58,6 +60,16 @@ def test_template_and_forward_error(epochs, fit_head, close, monkeypatch, tmp_pa
     assert "Sensors on the template head" in (tmp_path / "s.html").read_text("utf-8")
 
 
+def test_table(epochs):
+    asked = ["--condition", "left", "--contrast", "left=1", "right=-1", "--table", "s.csv"]
+    assert cli.main([*FIT, "--prior", "focal", *asked, "-o", "s"]) == 0
+    with open("s.csv", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    assert {row["estimate"] for row in rows} == {"left", "'+1 left -1 right"}
+    assert sorted(row["hemisphere"] for row in rows[:2]) == ["lh", "rh"] and not rows[0]["label"]
+    assert float(rows[0]["mni_x_mm"]) == pytest.approx(saved("s-left").source_table().mni_x_mm[0])
+
+
 def test_morph(epochs, small, close):
     anatomy = {"subject_to": small.subject, "subjects_dir": small.subjects_dir}
     morph = mne.compute_source_morph(small.fwd["src"], spacing=3, **anatomy)
@@ -80,6 +92,8 @@ def test_morph(epochs, small, close):
         (["--condition", "a/b", "--condition", "A b"], "would share a file"),
         (["--forward-error", "shift=5"], "metres"),
         (["--morph", "nobody"], "a -morph.h5 file or a subject"),
+        (["--table", "s.csv"], "add focal"),
+        (["--table", "s-stc.h5"], "same name"),
         (["--spacing", "ico3"], "go with --template"),
     ],
 )

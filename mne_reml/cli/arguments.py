@@ -85,6 +85,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="-stc.h5 is added unless it ends .h5; several estimates go to OUT-NAME-stc.h5",
     )
     add("--morph", metavar="TO", help="save on another brain: a subject, or a -morph.h5 file")
+    add("--table", metavar="CSV", help="also write the table of sources")
     add("--report", metavar="HTML", help="also write an MNE report")
     add("--overwrite", action="store_true", help="replace existing files")
 

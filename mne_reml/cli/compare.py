@@ -1,14 +1,12 @@
 """``mne-reml compare``."""
 
 import argparse
-import csv
-from typing import Any
 
 import mne_reml
 
 from .console import say
 from .inputs import input_files, read_data, read_priors
-from .outputs import check_outputs
+from .outputs import check_outputs, write_table
 
 
 def run_compare(args: argparse.Namespace) -> str:
@@ -27,23 +25,6 @@ def run_compare(args: argparse.Namespace) -> str:
     table = mne_reml.compare_priors(data.first, data.fwd, models, **data.options)
     if args.output is None:
         return repr(table)
-    _write_table(table, args.output, args.overwrite)
+    records = table._records()
+    write_table(records, list(records[0]), args.output, args.overwrite)
     return f"{table!r}\nWrote {args.output}"
-
-
-def _as_text(cell: str) -> str:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-
-def _write_table(table: Any, name: str, overwrite: bool) -> None:
-    from .._io.targets import atomic
-
-    records = [record | {"model": _as_text(record["model"])} for record in table._records()]
-    with (
-        atomic(name, overwrite) as scratch,
-        scratch.open("w", newline="", encoding="utf-8") as file,
-    ):
-        writer = csv.DictWriter(file, list(records[0]))
-        writer.writeheader()
-        writer.writerows(records)

@@ -11,7 +11,7 @@ import mne_reml
 
 from .console import evidence_line, say
 from .inputs import Data, input_files, read_data, read_morph, read_priors
-from .outputs import check_outputs
+from .outputs import check_outputs, write_table
 from .report import check_anatomy, write_report
 from .requests import Request, read_requests
 
@@ -22,10 +22,14 @@ def run_fit(args: argparse.Namespace) -> str:
     if args.report is not None and not args.report.lower().endswith((".html", ".htm")):
         raise ValueError(f"--report must end in .html, got {args.report!r}.")
     outputs = [request.output for request in requests]
-    check_outputs([*outputs, args.report], args.overwrite, input_files(args))
+    check_outputs([*outputs, args.report, args.table], args.overwrite, input_files(args))
     priors = read_priors(args.prior) if args.prior else None
+    if args.table and args.prior and "focal" not in args.prior:
+        raise ValueError("--table lists focal sources: add focal to --prior.")
     conditions = list({name: None for request in requests for name in request.weights})
     data = read_data(args, conditions)
+    if args.table and data.subjects_dir and not Path(data.subjects_dir).expanduser().is_dir():
+        raise FileNotFoundError(f"{data.subjects_dir} does not exist. Check --subjects-dir.")
     if args.report and data.subjects_dir:
         check_anatomy(data.fwd["src"], data.subjects_dir)
     morph = None if args.morph is None else read_morph(args.morph, data)
@@ -44,6 +48,15 @@ def run_fit(args: argparse.Namespace) -> str:
         if stc.fit.n_sources is not None and stc is stcs[0]:  # all share their regions
             lines += map(repr, stc.credible_regions())
         lines.append(f"Wrote {output}")
+    if args.table:
+        tables = [
+            (title, stc.source_table(subjects_dir=data.subjects_dir)) for title, stc in titled
+        ]
+        rows = [
+            {"estimate": name} | row for name, each in tables for row in each.to_dict("records")
+        ]
+        write_table(rows, ["estimate", *tables[0][1].columns], args.table, args.overwrite)
+        lines.append(f"Wrote {args.table}")
     if args.report:
         say("Drawing the report ...")
         title = f"Sources of {Path(args.data).name}"

@@ -1,7 +1,9 @@
-"""Check the files that a command will write."""
+"""Check the files that a command will write, and write its tables."""
 
+import csv
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 
 def check_outputs(outputs: Sequence[str | None], overwrite: bool, inputs: Sequence[str]) -> None:
@@ -11,8 +13,10 @@ def check_outputs(outputs: Sequence[str | None], overwrite: bool, inputs: Sequen
     from .._io.targets import check_target
 
     taken = [path for name in inputs if (path := Path(name).expanduser()).is_file()]
-    for name in (name for name in outputs if name is not None):
-        path = check_target(name, overwrite=True)
+    paths = [check_target(name, overwrite=True) for name in outputs if name is not None]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise ValueError("Two outputs have the same name.")
+    for path in paths:
         if path.exists() and any(map(path.samefile, taken)):
             raise ValueError(f"{path} is also an input. Name another output.")
         if path.exists() and not overwrite:
@@ -21,3 +25,23 @@ def check_outputs(outputs: Sequence[str | None], overwrite: bool, inputs: Sequen
             TemporaryFile(dir=path.parent).close()
         except OSError as error:
             raise OSError(f"Cannot write in {path.parent}: {error.strerror}.") from error
+
+
+def write_table(rows: list[dict[str, Any]], columns: list[str], name: str, overwrite: bool) -> None:
+    """Write rows as CSV."""
+    from .._io.targets import atomic
+
+    with (
+        atomic(name, overwrite) as scratch,
+        scratch.open("w", newline="", encoding="utf-8") as file,
+    ):
+        writer = csv.DictWriter(file, columns)
+        writer.writeheader()
+        writer.writerows({key: _as_cell(value) for key, value in row.items()} for row in rows)
+
+
+def _as_cell(value: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula; leave NaN empty."""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return value if value == value else ""

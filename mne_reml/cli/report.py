@@ -1,6 +1,7 @@
 """The report of ``mne-reml fit``."""
 
 from collections.abc import Sequence
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,7 @@ def write_report(
         anatomy = {"subjects_dir": data.subjects_dir, "src": data.fwd["src"]}
         for section, stc in estimates:
             mne_reml.viz.add_to_report(report, stc, section, **anatomy)
+            report.add_html(f"<p>{escape(stc.methods_paragraph())}</p>", "Methods", section=section)
         # MNE chooses the format by the suffix.
         report.save(scratch.with_suffix(".html"), open_browser=False)
         scratch.with_suffix(".html").replace(scratch)

@@ -17,14 +17,15 @@ from .._utils.summaries import Summarized, counted, time_span
 from ..adapters.evoked import time_window
 from ..adapters.space import PlainEstimate, Space
 from ..calibration.record import Calibration
-from .carrying import CarriesUncertainty, data_checksum
+from .carrying import data_checksum
 from .fit import Fit
 from .labels import LabelTimeCourses, label_weights
 from .regions import Region, credible_regions
+from .reporting import Reportable
 from .stored import Stored, pack_estimate
 
 
-class UncertainEstimate(CarriesUncertainty, Summarized):
+class UncertainEstimate(Reportable, Summarized):
     """The methods that all estimate classes add to MNE's. ``data`` is the posterior mean in A·m."""
 
     @property

@@ -79,6 +79,8 @@ class Fit:
         For each channel that was flat or wild throughout single trials, the number of those.
     n_artefacts : int
         How many time courses were taken out as offsets, drifts or hum.
+    record : str or None
+        What lies behind the fit, as JSON; ``stc.record`` gives it as a dict.
     """
 
     weights: dict[str, float]
@@ -102,6 +104,7 @@ class Fit:
     bad_trials: dict[str, int] = field(default_factory=dict)
     n_artefacts: int = 0
     sensors: SensorFit | None = None  # not saved
+    record: str | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Copy what a user can write to, and share the rest."""

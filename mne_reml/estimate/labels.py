@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import mne
 import numpy as np
@@ -12,7 +12,11 @@ from .._utils.seeds import RandomState
 from .._utils.summaries import Summarized, counted, some_names, time_span
 from ..adapters.space import AnyLabel, Space
 from .claims import Interval, UncertainCourses, check_draws, summarize
+from .tables import courses_table
 from .uncertainty import Uncertainty
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +55,26 @@ class LabelTimeCourses(UncertainCourses, Summarized):
     def variance(self) -> np.ndarray:
         """The model's posterior variance in (A·m)², shaped like ``data``."""
         return self._uncertainty.variance().reshape(self.data.shape)
+
+    def to_data_frame(
+        self, level: float = 0.95, *, calibrated: bool = True, simultaneous: bool = False
+    ) -> DataFrame:
+        """Tabulate the time courses with their band, in long format.
+
+        Parameters
+        ----------
+        level, calibrated, simultaneous
+            As in :meth:`credible_interval`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each ``label``, ``component`` if there are three, and ``time`` (s). It has
+            the ``estimate``, the model's own ``sd``, and ``lower`` and ``upper``, all in A·m.
+        """
+        band = self.credible_interval(level, calibrated=calibrated, simultaneous=simultaneous)
+        values = {"estimate": self._mean, "sd": np.sqrt(self.variance)}
+        return courses_table(self.names, self.times, values | {"lower": band[0], "upper": band[1]})
 
     def rms(
         self,

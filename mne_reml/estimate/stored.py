@@ -21,6 +21,7 @@ _FIT_VALUES = (
     "lambda2",
     "n_sources",
     "baseline_power",
+    "record",
     "field_error",
     "unexplained",
     "bad_channels",

@@ -17,6 +17,7 @@ from ..estimate.classes import Estimate, make_estimate
 from ..estimate.fit import Fit, SensorFit
 from ..estimate.uncertainty import Uncertainty
 from .fit_report import explained_variance
+from .record import with_contrast
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,7 @@ class JointFit:
         fit = replace(
             deepcopy(self.fit), explained_variance=explained, nave=nave, sensors=at_sensors
         )
+        fit = replace(fit, record=with_contrast(fit.record, weights))
         if len(weights) == 1:
             return fit
         return replace(fit, response=Lazy(partial(self.inference.response_log_bf, weights)))

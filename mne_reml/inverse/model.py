@@ -1,6 +1,7 @@
 """An inverse model: the costly part, built once and applied to any number of responses."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import mne
@@ -28,6 +29,7 @@ from .forward_note import default_error
 from .joint import JointFit
 from .kernel import Kernel
 from .options import DEFAULTS, Options, Verbose, checked_calibration
+from .record import record_fit, record_model
 
 
 class InverseModel(Summarized):
@@ -58,6 +60,7 @@ class InverseModel(Summarized):
         error = forward_error or default_error(workspace.context.fwd, kinds)
         self._calibrator = Calibrator(workspace, self.priors, error, self._seed, options.n_jobs)
         self._narrower_calibrator = self._calibrator
+        self._record = record_model(workspace, self.priors, options, error, self._seed)
         with one_thread():
             workspace.prepare(self.priors)
 
@@ -224,6 +227,8 @@ class InverseModel(Summarized):
         fit = report_fit(
             inference, recording, fields, hints, most, evidence, workspace.has_covariance
         )
+        record = record_fit(self._record, workspace.sensors.info, recording, weights)
+        fit = replace(fit, record=record)
         logger.info(fit)
         warn_of_faults(inference, fit)
         return JointFit(
