@@ -44,7 +44,8 @@ def run_fit(args: argparse.Namespace) -> str:
     lines = [repr(stcs[0].fit), evidence_line(stcs[0].fit)]
     for (title, stc), output in zip(titled, outputs, strict=True):
         (stc if morph is None else stc.morph(morph)).save(output, overwrite=args.overwrite)
-        lines.append(f"{title}: a response against noise alone, {stc.fit.response_log_bf:.1f} nats")
+        which = f" in {title}" if len(titled) > 1 else ""
+        lines.append(f"A response against noise alone{which}: {stc.fit.response_log_bf:.1f} nats")
         if stc.fit.n_sources is not None and stc is stcs[0]:  # all share their regions
             lines += map(repr, stc.credible_regions())
         lines.append(f"Wrote {output}")

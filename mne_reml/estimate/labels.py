@@ -58,7 +58,7 @@ class LabelTimeCourses(UncertainCourses, Summarized):
 
     def to_data_frame(
         self, level: float = 0.95, *, calibrated: bool = True, simultaneous: bool = False
-    ) -> DataFrame:
+    ) -> "DataFrame":  # noqa: UP037  (so that it can be inspected before pandas is imported)
         """Tabulate the time courses with their band, in long format.
 
         Parameters
