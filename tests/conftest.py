@@ -47,7 +47,7 @@ def fit_head(tmp_path_factory):
     """Return template_head for an Info. Its layers are coarse for the rest of the session."""
     folder = tmp_path_factory.getbasetemp() / "template-subjects"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mne_reml.datasets.layers.N_VERTICES", 300)
+        patch.setattr("mne_reml.datasets.layers.N_VERTICES", 200)
         yield lambda info, spacing="ico2": template_head(info, spacing, subjects_dir=folder)
 
 

@@ -5,6 +5,7 @@ import csv
 import mne
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import mne_reml
 from mne_reml import cli
@@ -48,6 +49,7 @@ def test_template_and_forward_error(epochs, fit_head, close, monkeypatch, tmp_pa
     head, given, fit = fit_head(epochs.info), [], mne_reml.apply_inverse
     monkeypatch.setattr(mne_reml, "apply_inverse", lambda *a, **k: given.append(k) or fit(*a, **k))
     monkeypatch.setattr(mne_reml.viz, "add_to_report", lambda *_, **k: given.append(k))
+    monkeypatch.setattr(mne_reml.viz, "plot_head", lambda *_, **__: Figure((1, 1)))
     template = ["--template", "--spacing", "ico2", "--subjects-dir", str(head.subjects_dir)]
     options = ["--forward-error", "shift=0.02", "-o", "s", "--report", "s.html"]
     assert (
