@@ -163,10 +163,13 @@ class IcaComponents:
     fields: np.ndarray
 
     @classmethod
-    def of(cls, cleaning: Any, used: list[str]) -> Self | None:
-        """Return None unless the cleaning is an ICA whose channels are all ``used``."""
+    def of(cls, cleaning: Any, used: list[str], noise_cov: mne.Covariance | None) -> Self | None:
+        """Describe an ICA of ``used`` channels, if only the data can tell what it removed."""
         if not hasattr(cleaning, "unmixing_matrix_") or not {*cleaning.ch_names} <= {*used}:
             return None
+        with log_level("error"):
+            if len(cleaning.exclude) or _absent_components(cleaning, noise_cov):
+                return None
         scales = _typical_scales(cleaning.info.get_channel_types())
         placing = np.eye(len(used))[[used.index(name) for name in cleaning.ch_names]]
         with log_level("error"):

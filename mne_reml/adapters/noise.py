@@ -13,6 +13,7 @@ type NoisePrior = str | mne.Covariance
 type NoisePriors = Sequence[NoisePrior] | Mapping[str, mne.Covariance] | NoisePrior | None
 
 COVARIANCE_ERROR = "covariance error"
+_SMOOTHNESS = {"rough": 0.5, "plain": 1, "smooth": 2}  # powers of the fields' covariance
 _OVERCOUNT = 5  # brain noise is slow, and not every filter is on record
 _NEGLIGIBLE_ERROR, _LARGEST_ERROR = 0.01, 0.5  # dimensions over independent samples
 
@@ -59,9 +60,7 @@ def further_noise(sensors: Sensors, noise_priors: Mapping[str, NoisePrior]) -> d
             matrix = covariance_matrix(prior, sensors.info.ch_names, f"Noise prior {name!r}")
             components[name] = sensors.whitener @ matrix @ sensors.whitener.T
         elif prior == "white":
-            for kind, at in _type_masks(sensors).items():
-                factor = sensors.whitener[:, at] * sensors.scales[at]
-                components[f"white {kind}"] = factor @ factor.T
+            components |= _white_noise(sensors)
         else:
             components |= _covariance_error(sensors)
     return components
@@ -94,9 +93,27 @@ def noise_shapes(
     """
     variances = np.sum(sensors.colorer @ covariance * sensors.colorer, axis=1)
     factor, brain = sensors.whitener * np.sqrt(np.maximum(variances, 0)), spectrum / spectrum[0]
-    smoothness = {"rough": 0.5, "plain": 1, "smooth": 2}
-    shapes = {f"{name} brain noise": brain**power for name, power in smoothness.items()}
+    shapes = {f"{name} brain noise": brain**power for name, power in _SMOOTHNESS.items()}
     return {"channel noise": factor @ factor.T, **shapes}
+
+
+def plain_shapes(sensors: Sensors, spectrum: np.ndarray) -> dict[str, Component]:
+    """Return white noise for each sensor type, then brain noise, as without a covariance.
+
+    Powers depend on the whitening, so one that does not suit the data would distort them.
+    """
+    fields = sensors.colorer / sensors.scales[:, None] * np.sqrt(spectrum)
+    values, vectors = np.linalg.eigh(fields @ fields.T)
+    values, modes = np.maximum(values / values[-1], 0), sensors.whitener * sensors.scales @ vectors
+    white = _white_noise(sensors)
+    mean = sum(each.trace() for each in white.values()) / len(modes)
+    brain = {f"{name} brain noise": modes * values**p @ modes.T for name, p in _SMOOTHNESS.items()}
+    return {name: shape / mean for name, shape in (white | brain).items()}
+
+
+def _white_noise(sensors: Sensors) -> dict[str, np.ndarray]:
+    factor = sensors.whitener * sensors.scales
+    return {f"white {k}": factor[:, at] @ factor[:, at].T for k, at in _type_masks(sensors).items()}
 
 
 def expected_variance(sensors: Sensors, n_leading: int) -> float:

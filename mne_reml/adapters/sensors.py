@@ -36,6 +36,8 @@ class Sensors:
         The typical noise SD of each channel's type.
     n_independent : float
         Roughly how many independent samples the covariance rests on; inf if it is exact.
+    is_thin : bool
+        Whether that is fewer than there are channels.
     rebuilt : list of str
         The channels that the covariance shows to be interpolated or dead. The whitener skips them.
     gains : dict of float
@@ -48,6 +50,7 @@ class Sensors:
     colorer: np.ndarray
     scales: np.ndarray
     n_independent: float
+    is_thin: bool
     rebuilt: list[str]
     gains: dict[str, float] = field(default_factory=dict)
 
@@ -82,8 +85,9 @@ class Sensors:
         removed = removed_directions([*info["projs"], *(cov["projs"] or ())], info)
         projector = np.eye(len(matrix)) - removed @ removed.T
         matrix = projector @ matrix @ projector
-        if cov.data.ndim == 2 and cov.get("method", "empirical") == "empirical":
-            matrix = _regularised(matrix, projector, scales, cov["nfree"], info)
+        is_thin = cov.data.ndim == 2 and 1 < cov["nfree"] < len(matrix) / _independent_share(info)
+        if is_thin and cov.get("method", "empirical") == "empirical":
+            matrix = _regularised(matrix, projector, scales, cov["nfree"])
         blocks, rebuilt = [], []
         for name, group in (("meg", kinds != "eeg"), ("eeg", kinds == "eeg")):
             if not group.any():
@@ -108,7 +112,9 @@ class Sensors:
             whitener = _whiten(joint, np.ones(len(whitener))) @ whitener
         estimated = cov.data.ndim == 2 and cov["nfree"] > len(whitener)
         n_independent = cov["nfree"] * _independent_share(info) if estimated else np.inf
-        return cls(info, removed, whitener, matrix @ whitener.T, scales, n_independent, rebuilt)
+        return cls(
+            info, removed, whitener, matrix @ whitener.T, scales, n_independent, is_thin, rebuilt
+        )
 
     def rotated(self, modes: np.ndarray) -> Sensors:
         """Express the whitened space in orthonormal modes, shape (n_modes, k)."""
@@ -124,15 +130,13 @@ class Sensors:
 
 
 def _regularised(
-    matrix: np.ndarray, projector: np.ndarray, scales: np.ndarray, n_samples: int, info: mne.Info
+    matrix: np.ndarray, projector: np.ndarray, scales: np.ndarray, n_samples: int
 ) -> np.ndarray:
     """Fill the gaps in a covariance that has fewer independent samples than channels.
 
     It is silent in directions that its samples happened to miss. Those that a cleaning took out
     stay silent: there the spectrum ends in a cliff, long before the samples run out.
     """
-    if not 1 < n_samples < len(matrix) / _independent_share(info):
-        return matrix
     values, vectors = np.linalg.eigh(matrix / scales / scales[:, None])
     rank = np.count_nonzero(_are_kept(values[::-1]))
     if rank < min(len(matrix), n_samples / 2) and values[-rank] > CLIFF * values[-rank - 1]:
@@ -182,9 +186,12 @@ def _blind_to_lost(
         return whitener, []
     plain = np.linalg.svd(projector * scales, full_matrices=False)[2][:size] / scales
     plain = np.linalg.eigh(plain @ gram @ plain.T)[1].T[::-1] @ plain
-    root = matrix @ whitener.T
-    sums = np.linalg.svd(plain @ root)[0][:, len(whitener) :].T @ plain
-    directions, channels = what_was_lost(sums, [plain], root)
+    values, vectors = np.linalg.eigh(plain @ matrix @ plain.T)
+    n_lost = size - len(whitener)
+    if values[n_lost] < CLIFF * values[n_lost - 1]:  # only faint beside very loud noise
+        return whitener, []
+    sums = vectors[:, :n_lost].T @ plain
+    directions, channels = what_was_lost(sums, [plain], matrix @ whitener.T)
     if not channels:
         logger.warning(
             f"The noise covariance lacks {counted(len(sums), 'dimension')} that no projector "

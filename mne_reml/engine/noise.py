@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from ..adapters.noise import COVARIANCE_ERROR, expected_variance, noise_shapes
+from ..adapters.noise import COVARIANCE_ERROR, expected_variance, noise_shapes, plain_shapes
 from ..adapters.sensors import Sensors
 from ..core.noise.learned import NoiseLearner, dispersion
 from ..core.noise.observation import Layout, Observation
@@ -44,7 +45,7 @@ class NoiseModel:
         leading = np.eye(size, white.shape[1])
         rough = Observation.of(white, naves, layout, leading, expected)
         can_learn = rough.baseline.shape[1] >= MIN_BASELINE // 2 and rough.baseline.any()
-        if self.has_covariance or not can_learn:
+        if not can_learn or (self.has_covariance and not self.sensors.is_thin):
             noise = self._scaled(rough)
             if not can_learn or dispersion(noise.whitener @ rough.baseline) < _UNSUITED:
                 # Until the noise was white in space, its loud directions passed for sources.
@@ -54,7 +55,7 @@ class NoiseModel:
         outside = np.ones(white.shape[2], bool)
         outside[layout.baseline] = False
         channels = self.sensors.whitener * self.sensors.scales
-        learner = NoiseLearner(self._shapes, channels, self.n_whole, size)
+        learner = NoiseLearner(self._plain_shapes, channels, self.n_whole, size)
         noise, excess = learner.learn(rough, outside)
         return Observation.of(white + excess, naves, layout, noise.whitener, None), noise
 
@@ -75,6 +76,14 @@ class NoiseModel:
             weights[: self.n_whole] += weights[list(components).index(COVARIANCE_ERROR)]
             components[COVARIANCE_ERROR] = np.asarray(components[COVARIANCE_ERROR]) - 1
         return SpatialNoise.of(components, weights, errors, (len(spectrum), size))
+
+    def _plain_shapes(self, covariance: np.ndarray) -> dict[str, Component]:
+        """Return shapes in which a given covariance is only one more, and need not be used."""
+        return self._without_covariance | self._shapes(covariance) | self._without_covariance
+
+    @cached_property
+    def _without_covariance(self) -> dict[str, Component]:
+        return plain_shapes(self.sensors, self.lead.spectrum) if self.has_covariance else {}
 
     def _shapes(self, covariance: np.ndarray) -> dict[str, Component]:
         return {**self.components, **noise_shapes(self.sensors, self.lead.spectrum, covariance)}

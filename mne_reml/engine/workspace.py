@@ -96,7 +96,7 @@ class Workspace:
         self._narrower: dict[bytes, Workspace] = {}
         self._parcels: dict[tuple[int, ...], tuple[np.ndarray, Parcels]] = {}
         is_measured = noise_cov is not None and noise_cov.data.ndim == 2
-        unmarked = None if operator else IcaComponents.of(cleaning, used.ch_names)
+        unmarked = IcaComponents.of(cleaning, used.ch_names, noise_cov)
         self._screen = Screen(self.sensors, self.lead, is_measured, unmarked)
         self._set_up()
 

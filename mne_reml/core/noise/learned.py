@@ -35,7 +35,7 @@ class NoiseLearner:
     Attributes
     ----------
     shapes : callable
-        Gives components for a covariance; the first ``n_whole`` sum to the identity.
+        Gives components for a covariance; the first ``n_whole`` as in :func:`fit_noise`.
     channels : ndarray, shape (n_modes, n_channels)
         Each channel's pattern in the modes.
     n_whole, n_leading : int

@@ -59,7 +59,10 @@ class SpatialNoise:
 
 
 def fit_noise(samples: np.ndarray, components: Sequence[Component], n_whole: int) -> ReMLFit:
-    """Weigh components on noise (n_modes, N); the first ``n_whole`` sum to the identity."""
+    """Weigh components on noise (n_modes, N); the first ``n_whole`` sum to full rank.
+
+    Their mean variance is one, and they are never left out.
+    """
     floor = np.zeros(len(components))
     floor[:n_whole] = _LEAST_SHARE * np.mean(samples**2)
     return fit_reml(samples, components, floor=floor, tol=0.5)
