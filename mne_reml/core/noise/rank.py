@@ -43,16 +43,13 @@ def what_was_lost(sums: np.ndarray, whiteners: Sequence[np.ndarray], data: np.nd
     the rest, as by ICA; and orthogonal ones, as by SSP. The first whitener (n, n_channels) is of
     the channels, and the last of the noise; their rows are ordered by how well sources reach them.
     """
-    every = np.eye(len(data))
-    if not len(sums):
-        return Lost(every[:, :0], [])
     rows = whiteners[-1] / falling_deviations(whiteners[-1] @ data)
     white, colorers = rows @ data, [np.linalg.pinv(each) for each in (rows, *whiteners)]
     silent = np.linalg.qr((sums @ colorers[0]).T)[0]
     scaled = sums / np.linalg.norm(whiteners[0], axis=0).clip(1e-300)
     pivots = linalg.qr(np.linalg.qr(scaled.T)[0].T, mode="r", pivoting=True)[1]
     channels = pivots[: len(sums)].tolist()
-    candidates = [Lost(every[:, channels], channels)]
+    candidates = [Lost(np.eye(len(data))[:, channels], channels)]
     for colorer in colorers:
         directions = colorer @ np.linalg.qr((sums @ colorer).T)[0]
         candidates.append(Lost(directions / np.linalg.norm(directions, axis=0), []))

@@ -79,9 +79,11 @@ class Screening:
             self.channels += np.flatnonzero(is_flat).tolist()
         if len(spans[0].rows) < _LEAST_MODES or is_flat.all():
             return
-        if not self._lost.size:
-            sums = vanishing_sums(spans[0].rows, samples)
-            directions, channels = what_was_lost(sums, [span.rows for span in spans], samples)
+        if not self._lost.size and len(sums := vanishing_sums(spans[0].rows, samples)):
+            # The response would outweigh what the noise shows.
+            power = np.sum((spans[-1].rows @ samples) ** 2, axis=0)
+            quiet = samples[:, power <= np.median(power)]
+            directions, channels = what_was_lost(sums, [span.rows for span in spans], quiet)
             self._lost = self._lost if channels else directions
             self.channels = sorted({*self.channels, *channels})
         if timing:
