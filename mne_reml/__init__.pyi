@@ -28,8 +28,11 @@ from .estimate.fit import Fit as Fit
 from .estimate.labels import LabelTimeCourses as LabelTimeCourses
 from .estimate.reading import read_source_estimate as read_source_estimate
 from .estimate.regions import Region as Region
+from .group.apply import apply_group as apply_group
 from .group.evidence import compare_group as compare_group
 from .group.mean import group_mean as group_mean
+from .group.results import Group as Group
+from .group.results import GroupConditions as GroupConditions
 from .inverse.apply import apply_inverse as apply_inverse
 from .inverse.apply import make_inverse_model as make_inverse_model
 from .inverse.calibrate import calibrate as calibrate

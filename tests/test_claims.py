@@ -91,7 +91,7 @@ def test_label_draws_and_bands_agree(small, volume, estimate, kind):
 
 @pytest.mark.parametrize("kind", ["identity", "stationary"])
 def test_raw_draws_of_all_locations_have_the_models_mean_and_variance(estimate, kind, monkeypatch):
-    monkeypatch.setattr("mne_reml.core.posterior.background._MOST_DENSE_ROWS", 0)
+    monkeypatch.setattr("mne_reml.core.posterior.background._MOST_DENSE_ROWS", 10)
     stc = estimate[kind]().crop(0.05, 0.08)
     errors = np.array([draw.data - stc.data for draw in stc.draws(300, calibrated=False)])
     errors /= np.sqrt(stc.variance)

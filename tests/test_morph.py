@@ -112,7 +112,7 @@ def test_a_group_mean_includes_the_spread_between_subjects(small, subjects, clos
             (np.var(means, axis=0, ddof=1) + np.mean(variances, axis=0)) / 4,
         )
     upper = stats.t.interval(0.95, 3, group.data, np.sqrt(group.variance))[1]
-    close(group.credible_interval()[1].data, upper)
+    close(group.credible_interval(calibrated=False)[1].data, upper)
 
 
 def test_unlike_subjects_are_refused(small, respond, subjects):

@@ -5,7 +5,8 @@ import numpy as np
 from .._utils.lazy import Lazy
 from ..core.noise.temporal import TemporalCovariance
 from ..core.posterior.background import Background
-from ..core.posterior.combined import GroupMean, ModelAverage, View
+from ..core.posterior.combined import ModelAverage, View
+from ..core.posterior.group import GroupMean
 from ..core.posterior.joint import Distribution, Posterior, Timeline
 from ..core.posterior.mixture import PatchMixture
 from ..core.posterior.modal import ModalPosterior
@@ -114,11 +115,13 @@ def _unpack_average(tree: Tree) -> ModelAverage:
 
 
 def _pack_group(group: GroupMean) -> Tree:
-    return {"subjects": [pack_view(view) for view in group.subjects]}
+    subjects = [pack_view(view) for view in group.subjects]
+    return {"subjects": subjects, "design": group.design, "gain": group.gain}
 
 
 def _unpack_group(tree: Tree) -> GroupMean:
-    return GroupMean([unpack_view(view) for view in tree["subjects"]])
+    subjects = [unpack_view(view) for view in tree["subjects"]]
+    return GroupMean(subjects, tree.get("design", np.ones((len(subjects), 1))), tree.get("gain"))
 
 
 DISTRIBUTIONS: Kinds[Distribution] = Kinds(

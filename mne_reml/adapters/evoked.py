@@ -46,6 +46,8 @@ class Recording:
         With trials, it draws the same of an average that holds only their noise.
     flaws : Flaws
         What was set aside. The modes are those of ``workspace.without(flaws)``.
+    courses : ndarray, shape (k, n_times), or None
+        Time courses that other data, such as other subjects', lead one to expect of sources.
     """
 
     epochs: list[Epoch]
@@ -58,6 +60,7 @@ class Recording:
     noise: SpatialNoise | None = None
     negated: Callable[[np.random.Generator], tuple[Observation, SpatialNoise]] | None = None
     flaws: Flaws = field(default_factory=Flaws)
+    courses: np.ndarray | None = None
 
 
 class Averages(NamedTuple):

@@ -13,7 +13,7 @@ from ..core.posterior.marginals import least_z
 from ..core.posterior.modal import ModalPosterior
 from ..core.posterior.moment import Moment
 from ..core.posterior.parcels import Parcels, peak
-from ..core.posterior.sources import Source, main_direction
+from ..core.posterior.sources import Source
 from ..engine.inference import Inference
 
 PARCEL_COUNTS = (192, 48)
@@ -146,7 +146,7 @@ def _sources(
         raw = sources[i].least_z(positions, 0.0)
         regions[[0, 1], _z_bins(np.array([raw, z[i]])[:, truth.centres[j]])] += 1
         if truth.moments is not None:
-            moment = Moment(posterior, sources[i], main_direction(posterior.moment(sources[i])))
+            moment = Moment.best_known(posterior, sources[i])
             at = np.abs(mean := moment.mean()).argmax(axis=1)
             true = moment.direction[None] @ truth.moments[j][:, at]
             least = [moment.quantiles(None, at, unseen).z_of(true) for unseen in (False, True)]

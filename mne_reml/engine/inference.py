@@ -153,7 +153,8 @@ def infer(
     if recording.observation is None or recording.noise is None:
         return _infer_stationary(workspace, priors, recording, rng, fixed, simulated)
     model = workspace.model(priors, recording.observation.side_by_side)
-    fit, draws, focus = ResponseFit(model, recording.observation, recording.noise), None, None
+    fit = ResponseFit(model, recording.observation, recording.noise, recording.courses)
+    draws, focus = None, None
     if model.focal is not None:
         found = fit.configurations[0]
         draws = found.problem.sample(found.patches, rng, simulated)

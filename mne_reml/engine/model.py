@@ -41,12 +41,14 @@ class FocalPart:
         expected: np.ndarray,
         whitener: np.ndarray,
         background: Mapping[str, Component],
+        given: np.ndarray | None = None,
     ) -> Search:
         """Prepare to seek patches in epochs (n_epochs, m, N), as :class:`Search` describes.
 
-        ``expected`` (N,) is the signal's energy to expect in each sample, in noise units.
+        ``expected`` (N,) is the signal's energy to expect in each sample, in noise units, and
+        ``given`` (k, N) are time courses to expect.
         """
-        modes = TemporalModes.select(white, expected, self.settings.max_sources)
+        modes = TemporalModes.select(white, expected, self.settings.max_sources, given)
         return Search(
             self.dictionary,
             self.settings,

@@ -53,8 +53,14 @@ class Separable:
 class ResponseFit:
     """The steps of a fit, each taken when it is first needed."""
 
-    def __init__(self, model: Model, observation: Observation, noise: SpatialNoise) -> None:
-        self.model, self.observation, self.noise = model, observation, noise
+    def __init__(
+        self,
+        model: Model,
+        observation: Observation,
+        noise: SpatialNoise,
+        courses: np.ndarray | None = None,
+    ) -> None:
+        self.model, self.observation, self.noise, self._courses = model, observation, noise, courses
         bases = [model.focal.background] if model.focal else list(model.sources.values())
         if not bases:
             raise ValueError("The priors allow no current anywhere within their support.")
@@ -123,9 +129,11 @@ class ResponseFit:
     def search(self) -> Search:
         """The search for patches."""
         assert self.model.focal is not None
-        whitened = self.separable
+        whitened, given = self.separable, None
+        if self._courses is not None:
+            given = np.linalg.lstsq(whitened.courses.T, self._courses.T)[0].T
         return self.model.focal.search(
-            whitened.white, whitened.expected, whitened.whitener, self.background[0]
+            whitened.white, whitened.expected, whitened.whitener, self.background[0], given
         )
 
     @cached_property

@@ -212,19 +212,11 @@ class UncertainEstimate(Reportable, Summarized):
             A new one, on the other subject.
         """
         uncertainty, space = self._required_state()
-        if not isinstance(source_morph, mne.SourceMorph):
-            raise TypeError("Pass the mne.SourceMorph from mne.compute_source_morph(fwd['src']).")
-        if source_morph.kind not in (space.kind, "mixed"):
-            raise ValueError(f"A {space.kind} estimate cannot take a {source_morph.kind} morph.")
-        blocks = [source_morph.morph_mat] if space.n_surfaces else []
-        if space.kind != "surface":
-            if source_morph.vol_morph_mat is None:
-                source_morph = copy.copy(source_morph).compute_vol_morph_mat()
-            blocks.append(source_morph.vol_morph_mat)
+        source_morph, rows = ready_morph(source_morph, space)
         morphed = self._like(source_morph.apply(self._plain(self.data)))
         morphed._fit = self._fit
         target = Space(copy.deepcopy(morphed.vertices), space.n_surfaces, morphed.subject)
-        mapped = uncertainty.mapped(sparse.block_diag(blocks), self._n_components)
+        mapped = uncertainty.mapped(rows, self._n_components)
         return morphed._attach((mapped, target))
 
     def save(
@@ -276,6 +268,20 @@ class UncertainEstimate(Reportable, Summarized):
         if self._fit is not None and not self._fit.converged:
             summary["Fit"] = "not converged"
         return summary
+
+
+def ready_morph(morph: mne.SourceMorph, space: Space) -> tuple[mne.SourceMorph, sparse.csr_array]:
+    """Check a morph of these locations; return one that has its matrices, and those joined."""
+    if not isinstance(morph, mne.SourceMorph):
+        raise TypeError("Pass the mne.SourceMorph from mne.compute_source_morph(fwd['src']).")
+    if morph.kind not in (space.kind, "mixed"):
+        raise ValueError(f"A {space.kind} estimate cannot take a {morph.kind} morph.")
+    blocks = [morph.morph_mat] if space.n_surfaces else []
+    if space.kind != "surface":
+        if morph.vol_morph_mat is None:
+            morph = copy.copy(morph).compute_vol_morph_mat()
+        blocks.append(morph.vol_morph_mat)
+    return morph, sparse.csr_array(sparse.block_diag(blocks))
 
 
 def h5_name(fname: PathLike) -> str:

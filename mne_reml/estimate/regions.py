@@ -1,19 +1,27 @@
 """Credible regions: where each source's centre lies."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import mne
 import numpy as np
+from scipy import sparse
 
+from .._utils.summaries import counted
 from ..adapters.space import Space
+from ..core.posterior.combined import View
+from ..core.posterior.group import GroupMean
 from ..core.posterior.joint import Posterior
 from ..core.posterior.levels import LevelMaps, z_of
 from ..core.posterior.modal import ModalPosterior
 from ..core.posterior.moment import Moment
-from ..core.posterior.sources import main_direction
+from ..core.posterior.population import SharedSource
+from ..core.posterior.sources import Source, main_direction
 from ..core.posterior.width_table import WidthTable
 from .claims import Interval, UncertainCourses, summarize
 from .uncertainty import Uncertainty
+
+_SHARED_BLUR = 0.0015  # m; a head model displaces all subjects alike by some 4 mm
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +47,15 @@ class Region(UncertainCourses):
     snr : float
         The norm of its signal over the window, in standard deviations of the noise.
     orientation : ndarray, shape (3,)
-        The main direction of its net dipole moment, in the head frame.
+        The main direction of its net dipole moment, in the head frame, less any part that the
+        sensors hardly see, such as a radial one in MEG.
     time_course : ndarray, shape (n_times,)
         The moment along that direction, in A·m.
     times : ndarray, shape (n_times,)
         In seconds.
+    n_subjects : int or None
+        In a group's estimate, how many subjects show the source. The region then holds the place
+        that theirs scatter about, and the moment is the population's.
     """
 
     probability: float
@@ -56,6 +68,7 @@ class Region(UncertainCourses):
     orientation: np.ndarray
     time_course: np.ndarray
     times: np.ndarray
+    n_subjects: int | None
     _space: Space = field(repr=False)
     _uncertainty: Uncertainty = field(repr=False)
 
@@ -81,8 +94,9 @@ class Region(UncertainCourses):
             In metres. It cannot reach far beyond the ``extents`` of the focal prior.
         """
         moment = self._uncertainty.view.base
-        assert isinstance(moment, Moment)
-        return summarize(moment.extents(), level, self.extent)
+        own = [view.base for view in moment.subjects] if isinstance(moment, GroupMean) else [moment]
+        radii = [each.extents() for each in own if isinstance(each, Moment)]
+        return summarize(np.concatenate(radii or [np.zeros(1)]), level, self.extent)
 
     @property
     def vertices(self) -> list[np.ndarray]:
@@ -134,8 +148,9 @@ class Region(UncertainCourses):
     def __repr__(self) -> str:
         """Show where the region is and how large."""
         place = ", ".join(f"{1e3 * x:.0f}" for x in self.peak_position)
+        shown = "" if self.n_subjects is None else f" in {counted(self.n_subjects, 'subject')}"
         return (
-            f"<Region | probability {self.probability:.2f}, peak at ({place}) mm, "
+            f"<Region | probability {self.probability:.2f}{shown}, peak at ({place}) mm, "
             f"{self.level:.0%} within {self.size} locations, radius {1e3 * self.radius:.1f} mm>"
         )
 
@@ -145,7 +160,8 @@ def credible_regions(
 ) -> list[Region]:
     """Return one region for each source of a focal fit, strongest first."""
     nominal, view, space = z_of(level), uncertainty.view, uncertainty.origin
-    if uncertainty.sources is None or not isinstance(view.base, Posterior | ModalPosterior):
+    base = view.base
+    if uncertainty.sources is None or not isinstance(base, Posterior | ModalPosterior | GroupMean):
         raise ValueError(
             'Regions need one fit with a focal prior: pass priors=None, or add "focal" to them.'
         )
@@ -153,10 +169,12 @@ def credible_regions(
         raise ValueError("Ask for regions before morph or in_label; region.to_label() morphs.")
     regions, maps = [], uncertainty.maps(calibrated and bool(uncertainty.sources))
     for source in uncertainty.sources:
-        assert space.positions is not None and space.normals is not None
+        assert space.positions is not None
         blur, width, probability = 0.0, nominal, source.probability
-        if isinstance(maps, LevelMaps):
-            blur, width = view.base.unseen.blur, float(maps.at(maps.regions, nominal))
+        if isinstance(base, GroupMean):
+            blur = _SHARED_BLUR * calibrated
+        elif isinstance(maps, LevelMaps):
+            blur, width = base.unseen.blur, float(maps.at(maps.regions, nominal))
             probability = maps.probability(source.support)
         elif isinstance(maps, WidthTable):
             blur = float(np.hypot(maps.blur, maps.blur_of_extent * source.extent))
@@ -165,10 +183,17 @@ def credible_regions(
         inside = space.subset(np.flatnonzero(z <= width))
         points, peak = space.positions[z <= width], int(z.argmin())
         part = int(np.searchsorted(space.starts, peak, side="right")) - 1
-        moment = view.base.moment(source)
-        direction = main_direction(moment)
-        direction *= np.copysign(1, direction @ space.normals[peak])
-        of_moment = replace(view, base=Moment(view.base, source, direction.copy()), offset=0.0)
+        normal, n_subjects = np.zeros(3) if space.normals is None else space.normals[peak], None
+        moment: Moment | GroupMean
+        if isinstance(base, GroupMean):
+            assert isinstance(source, SharedSource)
+            moment, direction = _shared_moment(base, source, normal)
+            n_subjects = sum(member is not None for member in source.members)
+        else:
+            direction = Moment.best_known(base, source).direction
+            direction *= np.copysign(1, direction @ normal)
+            moment = Moment(base, source, direction.copy())
+        of_moment = replace(view, base=moment, offset=0.0)
         regions.append(
             Region(
                 probability,
@@ -179,10 +204,29 @@ def credible_regions(
                 source.extent,
                 source.snr,
                 direction,
-                view.factor * direction @ moment[:, view.times],
+                of_moment.mean()[0],
                 times.copy(),
+                n_subjects,
                 inside,
-                replace(uncertainty, view=of_moment),
+                replace(uncertainty, view=of_moment, lender=None),
             )
         )
     return regions
+
+
+def _shared_moment(
+    group: GroupMean, source: SharedSource, normal: np.ndarray
+) -> tuple[GroupMean, np.ndarray]:
+    """Return the subjects' moments along their main direction (3,), and that; zero if absent."""
+    pairs: list[tuple[Any, Source | None]] = [*zip(group.subjects, source.members, strict=True)]
+    moments = [view.base.moment(member) for view, member in pairs if member]
+    direction, views = main_direction(np.hstack([np.zeros((3, 1)), *moments])), []
+    direction *= np.copysign(1, direction @ normal)
+    for view, member in pairs:
+        if member is None:
+            nothing = sparse.csr_array((1, len(view.base.background.cross)))
+            views.append(View(view.base, nothing, view.times))
+        else:
+            own = Moment(view.base, member, direction.copy())
+            views.append(View(own, None, view.times, view.factor * member.probability))
+    return replace(group, subjects=views), direction

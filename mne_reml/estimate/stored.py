@@ -7,6 +7,7 @@ from .._io.trees import Tree, attributes, entries, optional, pack_numbers, unpac
 from .._utils.lazy import Lazy
 from ..adapters.space import Space
 from ..calibration.record import pack_calibration, unpack_calibration
+from ..core.posterior.population import SharedSource
 from ..core.posterior.sources import Source
 from .fit import Fit
 from .uncertainty import Uncertainty
@@ -83,6 +84,20 @@ def _unpack_space(tree: Tree) -> Space:
     return Space(tree["vertices"], tree["n_surfaces"], **known)
 
 
+def _pack_source(source: Source | None) -> Tree:
+    """Return an empty tree for a subject that lacks a shared source."""
+    if isinstance(source, SharedSource):
+        return attributes(source, _SOURCE) | {"members": [*map(_pack_source, source.members)]}
+    return {} if source is None else attributes(source, _SOURCE)
+
+
+def _unpack_source(tree: Tree) -> Source:
+    if "members" not in tree:
+        return Source(**entries(tree, _SOURCE))
+    members = [_unpack_source(member) if member else None for member in tree["members"]]
+    return SharedSource(members=members, **entries(tree, _SOURCE))
+
+
 def _pack_uncertainty(uncertainty: Uncertainty) -> Tree:
     sources = uncertainty.sources
     return {
@@ -90,8 +105,9 @@ def _pack_uncertainty(uncertainty: Uncertainty) -> Tree:
         "origin": _pack_space(uncertainty.origin),
         "calibration": optional(pack_calibration, uncertainty.calibration()),
         "snr": uncertainty.snr,
-        "sources": None if sources is None else [attributes(s, _SOURCE) for s in sources],
+        "sources": None if sources is None else [*map(_pack_source, sources)],
         "averaged": uncertainty.averaged,
+        "lender": optional(_pack_uncertainty, uncertainty.lender),
     }
 
 
@@ -102,6 +118,7 @@ def _unpack_uncertainty(tree: Tree) -> Uncertainty:
         origin=_unpack_space(tree["origin"]),
         calibration=Lazy.known(optional(unpack_calibration, tree.get("calibration"))),
         snr=tree["snr"],
-        sources=None if sources is None else [Source(**entries(s, _SOURCE)) for s in sources],
+        sources=None if sources is None else [*map(_unpack_source, sources)],
         averaged=tree["averaged"],
+        lender=optional(_unpack_uncertainty, tree.get("lender")),
     )

@@ -1,6 +1,6 @@
 """A posterior together with what calibrates it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -14,7 +14,8 @@ from .._utils.parallel import one_thread
 from .._utils.seeds import RandomState, as_seed
 from ..adapters.space import Space
 from ..calibration.record import Calibration
-from ..core.posterior.combined import GroupMean, View
+from ..core.posterior.combined import View
+from ..core.posterior.group import GroupMean
 from ..core.posterior.levels import LevelMaps, z_of
 from ..core.posterior.marginals import Marginals
 from ..core.posterior.moment import Moment
@@ -27,6 +28,7 @@ type Bounds = tuple[np.ndarray, np.ndarray]
 type Maps = LevelMaps | WidthTable | None
 
 _BATCH_VALUES = 2_000_000  # drawn at once
+_MOST_Z = 10.0  # a draw beyond a flat tail has no finite one
 _SIMULTANEOUS_DRAWS = 1000  # at least
 _MOST_DRAWN_VALUES = 2e10  # some minutes' worth
 
@@ -49,14 +51,17 @@ class Uncertainty:
         None without a focal prior.
     averaged : bool
         Whether time was summed over.
+    lender : Uncertainty or None
+        For a group, its first subject, whose calibration tells how biased such fits are.
     """
 
     view: View
     origin: Space
     calibration: Lazy[Calibration | None]
     snr: float
-    sources: list[Source] | None = None
+    sources: Sequence[Source] | None = None
     averaged: bool = False
+    lender: Uncertainty | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Share rather than copy."""
@@ -111,9 +116,9 @@ class Uncertainty:
 
     def interval(self, level: float, calibrated: bool, simultaneous: bool = False) -> Bounds:
         """Return the lower and upper bounds, each of shape (n_rows, n_times)."""
-        z, maps = z_of(level), self.maps(calibrated)
+        z, wide = z_of(level), self._is_wide(calibrated)
         with one_thread():
-            lower, upper = self._band(level, maps) if simultaneous else self._bounds(z, maps)
+            lower, upper = self._band(level, wide) if simultaneous else self._bounds(z, wide)
             lower = self._in_view(np.minimum(lower, self._mean, out=lower))
             upper = self._in_view(np.maximum(upper, self._mean, out=upper))
         return (lower, upper) if self.view.factor >= 0 else (upper, lower)
@@ -125,14 +130,16 @@ class Uncertainty:
         if not isinstance(count, int | np.integer) or count < 1:
             raise ValueError(f"n_draws must be a positive integer, got {count!r}.")
         check_limit("draws", int(count))
-        maps, seed = self.maps(calibrated), as_seed(random_state)
-        if maps is None and not isinstance(self.view.base, GroupMean):
+        wide, seed = self._is_wide(calibrated), as_seed(random_state)
+        if not wide and not isinstance(self.view.base, GroupMean):
             return map(self._in_view, self._batches(int(count), False, seed))
         with one_thread():
-            own, wanted = self._quantiles(maps is not None), self._calibrated(maps)
+            own, wanted = self._quantiles(wide), self._calibrated(wide)
         # Each value keeps its rank, so the draws stay joint and agree with the intervals.
-        batches = self._batches(int(count), maps is not None, seed)
-        return (self._in_view(wanted.at(own.z_of(batch))) for batch in batches)
+        batches = self._batches(int(count), wide, seed)
+        return (
+            self._in_view(wanted.at(own.z_of(batch).clip(-_MOST_Z, _MOST_Z))) for batch in batches
+        )
 
     def all_draws(self, count: int, calibrated: bool, random_state: RandomState) -> np.ndarray:
         """Return joint draws, shape (count, n_rows, n_times)."""
@@ -143,6 +150,11 @@ class Uncertainty:
             values[start : (start := start + len(batch))] = batch
         return values
 
+    def _is_wide(self, calibrated: bool) -> bool:
+        """Tell whether unseen errors count: with a calibration, and always for a group."""
+        is_group = isinstance(self.view.base, GroupMean)
+        return calibrated and (is_group or self.maps(calibrated) is not None)
+
     def _batches(self, count: int, unseen: bool, seed: int) -> Iterator[np.ndarray]:
         size, view = max(1, _BATCH_VALUES // self._mean.size), self.view
         sizes = np.diff(np.r_[0:count:size, count]).tolist()
@@ -152,29 +164,29 @@ class Uncertainty:
                 batch = next(stream)
             yield batch
 
-    def _band(self, level: float, maps: Maps) -> Bounds:
+    def _band(self, level: float, wide: bool) -> Bounds:
         """Return bounds that hold whole draws; each row and side fails as often (Beran 1988)."""
-        own, wanted = self._quantiles(maps is not None), self._calibrated(maps)
+        own, wanted = self._quantiles(wide), self._calibrated(wide)
         count = max(_SIMULTANEOUS_DRAWS, int(np.ceil(2 * len(own.mean) / (1 - level))))
         if count * own.mean.size > _MOST_DRAWN_VALUES:
             raise ValueError(
                 f"A simultaneous band at {level} over {own.mean.size:,} values needs too many "
                 "draws. Ask for fewer labels, a shorter window or a lower level."
             )
-        batches = map(own.z_of, self._batches(count, maps is not None, 0))
+        batches = map(own.z_of, self._batches(count, wide, 0))
         reached = np.vstack([np.hstack([-z.min(axis=2), z.max(axis=2)]) for z in batches])
         order = np.argsort(-reached, axis=0)
         # A new draw passes the k-th largest about as often as one of these is among the k largest.
         best_ranks = np.sort(np.argsort(order, axis=0).min(axis=1))
         kth = max(best_ranks[int((1 - level) * count)] - 1, 0)
         limits = np.maximum(np.take_along_axis(reached, order[[kth]], axis=0)[0], z_of(level))
-        below, above = limits.reshape(2, -1, 1)
+        below, above = np.minimum(limits, _MOST_Z).reshape(2, -1, 1)
         # Sixty simulations cannot show that a posterior is too wide so far out.
         lower = np.minimum(own.at(-below), wanted.at(-below))
         return lower, np.maximum(own.at(above), wanted.at(above))
 
-    def _calibrated(self, maps: Maps) -> Quantiles:
-        return Quantiles.of_bounds(partial(self._bounds, maps=maps))
+    def _calibrated(self, wide: bool) -> Quantiles:
+        return Quantiles.of_bounds(partial(self._bounds, wide=wide))
 
     def _in_view(self, values: np.ndarray) -> np.ndarray:
         """Apply the view's factor and offset, in place."""
@@ -183,14 +195,16 @@ class Uncertainty:
             values += self.view.offset
         return values
 
-    def _bounds(self, z: float, maps: Maps) -> Bounds:
+    def _bounds(self, z: float, wide: bool) -> Bounds:
         """Return the quantiles that achieve a nominal z."""
-        base = self.view.base
+        base, maps = self.view.base, self.maps(wide)
         below: float | np.ndarray = z
         above: float | np.ndarray = z
         if isinstance(base, GroupMean):
-            below = above = -special.stdtrit(len(base.subjects) - 1, special.ndtr(-min(z, 8.0)))
-        elif isinstance(base, Moment):
+            t, mean = -special.stdtrit(base.freedom, special.ndtr(-min(z, 8.0))), self._mean
+            low, high = self._group_deviations if wide else [self._quantiles(False).deviation] * 2
+            return mean - t * low, mean + t * high
+        if isinstance(base, Moment):
             if isinstance(maps, LevelMaps):
                 below, above = maps.moment_z(z, self._reach[1])
         elif isinstance(maps, LevelMaps):
@@ -203,7 +217,7 @@ class Uncertainty:
             return marginals.interval(widths)
         else:
             return self.marginals.interval(z)
-        quantiles = self._quantiles(maps is not None)
+        quantiles = self._quantiles(wide)
         return quantiles.at(-below), quantiles.at(above)
 
     @cached_property
@@ -246,6 +260,21 @@ class Uncertainty:
             whole = view.base.quantiles(view.rows, slice(None), True)
             return whole.held_reach()[:, view.times], lean
         return own.held_reach(), lean
+
+    @cached_property
+    def _group_deviations(self) -> list[np.ndarray]:
+        """The SD below and above a group's mean, with the bias of a calibrated subject's fit."""
+        view, lender, z = self.view, self.lender, z_of(0.95)
+        assert isinstance(view.base, GroupMean)
+        spread, levels = view.base.spread(view.rows, view.times), (np.array(z), np.array(z))
+        if lender and spread.surplus and isinstance(maps := lender.maps(True), LevelMaps):
+            scales, peaks = replace(lender, view=view.base.views(view.rows, view.times)[0])._scales
+            # The group's peak is to its rows as the subject's is to its own.
+            own = view.base.subjects[0]
+            peaks = peaks * peak(view.base.mean()) / peak(own.base.mean(own.rows))
+            prominence = np.abs(spread.mean) / np.maximum(peaks, 1e-300)[:, None]
+            levels = maps.interval_z(z, self.averaged, scales, prominence, np.sign(spread.mean))
+        return [np.sqrt(spread.variance(np.maximum(level / z, 1))) for level in levels]
 
     @cached_property
     def _floored(self) -> tuple[Marginals, np.ndarray, np.ndarray]:

@@ -5,9 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._utils.lazy import Lazy
-from ..core.posterior.combined import GroupMean, View
+from .._utils.parallel import one_thread
+from ..adapters.space import Space
+from ..core.posterior.combined import View
+from ..core.posterior.group import GroupMean
+from ..core.posterior.population import SharedSource
+from ..core.posterior.unseen import Unseen
 from ..estimate.base import UncertainEstimate
 from ..estimate.classes import Estimate, make_estimate
+from ..estimate.fit import Fit
 from ..estimate.uncertainty import Uncertainty
 
 
@@ -15,8 +21,8 @@ def group_mean(stcs: Sequence[Estimate]) -> Estimate:
     """Estimate the mean of the population that the subjects come from.
 
     Its variance is the spread of the subjects' means plus their mean posterior variance, over
-    their number. Intervals are Student's. They cover the population's mean estimate: a bias
-    that all subjects share, such as any prior's blur of a small source, is not in them.
+    their number. Intervals are Student's. They also hold the bias that all subjects share, such as
+    a prior's blur, unless ``calibrated=False``. :func:`apply_group` gives regions too.
 
     Parameters
     ----------
@@ -46,8 +52,28 @@ def group_mean(stcs: Sequence[Estimate]) -> Estimate:
             stc.times, first.times, rtol=0, atol=first.tstep / 10
         ):
             raise ValueError(f"Estimate {i} has other times than the first; crop them alike.")
-    group, space = GroupMean([state[0].view for state in states]), states[0][1]
-    mean = sum(stc.data for stc in stcs) / len(stcs)
-    uncertainty = Uncertainty(View.of(group), space, Lazy.known(None), 0.0)
-    flat = np.reshape(mean, (-1, len(first.times)))
-    return make_estimate(flat, space, first.tmin, first.tstep, uncertainty)
+    uncertainties, timing = [state[0] for state in states], (first.tmin, first.tstep)
+    return regress(uncertainties, np.ones((len(stcs), 1)), states[0][1], timing)
+
+
+def regress(
+    subjects: list[Uncertainty],
+    design: np.ndarray,
+    space: Space,
+    timing: tuple[float, float],
+    sources: list[SharedSource] | None = None,
+    fit: Fit | None = None,
+) -> Estimate:
+    """Estimate the last coefficient of a design (n_subjects, p), on common locations."""
+    # About half the variance of a head's gain is the model's, such as the skull's conductivity.
+    gains = [getattr(subject.view.base, "unseen", Unseen()).gain for subject in subjects]
+    group = GroupMean(
+        [subject.view for subject in subjects], design, float(np.mean(gains) / 2**0.5)
+    )
+    first = subjects[0]
+    lender = None if isinstance(first.view.base, GroupMean) else first
+    uncertainty = Uncertainty(
+        View.of(group), space, Lazy.known(None), 0.0, sources, first.averaged, lender
+    )
+    with one_thread():
+        return make_estimate(group.mean(), space, *timing, uncertainty, fit)

@@ -158,9 +158,14 @@ class Simulator:
         Simulation
             The named tuple ``(evoked, truth, centres)``.
         """
-        rng, silent = np.random.default_rng(rng), self._n_silent
+        return self._respond(self._sources, np.random.default_rng(rng))
+
+    def _respond(
+        self, sources: list[Patches | Distributed], rng: np.random.Generator
+    ) -> Simulation:
+        silent = self._n_silent
         error, n_active = self._forward_error.draw(rng), len(self.times) - silent
-        parts = [source.draw(self._scene, n_active, error, rng) for source in self._sources]
+        parts = [source.draw(self._scene, n_active, error, rng) for source in sources]
         field = self._sensors.colorer @ sum(part.field for part in parts)
         outputs = np.reshape(sum(part.outputs for part in parts), (-1, n_active))
 

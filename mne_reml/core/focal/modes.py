@@ -29,11 +29,31 @@ class TemporalModes:
     variances: np.ndarray
 
     @classmethod
-    def select(cls, white: np.ndarray, expected: np.ndarray, most: int) -> Self:
+    def select(
+        cls, white: np.ndarray, expected: np.ndarray, most: int, given: np.ndarray | None = None
+    ) -> Self:
         """Find at least one course in epochs (n_epochs, m, N) whose noise is white.
 
-        ``expected`` (N,) is the signal's energy to expect in each sample of one epoch.
+        ``expected`` (N,) is the signal's energy to expect in each sample of one epoch. Courses
+        (k, N) that are ``given`` come first. They were not chosen for being loud, so they can hold
+        a signal that is too faint to find.
         """
+        if given is None or len(given) >= white.shape[2]:
+            return cls._loudest(white, expected, most, 1)
+        basis = np.linalg.qr(given.T, "complete")[0].T
+        given, others, count = basis[: len(given)], basis[len(given) :], white[:, :, 0].size
+        values, vectors = np.linalg.eigh((others * expected) @ others.T)
+        others, values = vectors.T @ others, np.maximum(values, 1e-12 * expected.max())
+        rest = cls._loudest(white @ others.T, values, most, 0)
+        signal = np.maximum(np.sum((white @ given.T) ** 2, axis=(0, 1)) - count, np.sqrt(2 * count))
+        return cls(
+            np.vstack([given, rest.courses @ others]),
+            np.r_[np.ones(len(given)), rest.noise],
+            np.r_[signal / len(white), rest.variances],
+        )
+
+    @classmethod
+    def _loudest(cls, white: np.ndarray, expected: np.ndarray, most: int, least: int) -> Self:
         rows = np.vstack([*white])
         count, size = min(most, *rows.shape), white.shape[1]
         weights = expected / (expected + size)  # the share of each sample that is signal
@@ -47,7 +67,7 @@ class TemporalModes:
         n_samples = weights.sum() ** 2 / np.sum(weights**2)
         signal = _signal_energy(energies, len(rows), n_samples)
         kept = signal > 0
-        kept[0] = True
+        kept[:least] = True
         noise = np.maximum((energies - signal) / len(rows), 1)
         # What no data could rule out is one standard error of the energy.
         signal = np.maximum(signal / noise, np.sqrt(2 * len(rows)))

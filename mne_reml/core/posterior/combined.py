@@ -1,4 +1,4 @@
-"""Distributions made from others: a linear view, an average over models, a group mean."""
+"""Distributions made from others: a linear view, and an average over models."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -44,6 +44,10 @@ class View:
     def marginals(self) -> Marginals:
         """Return the marginals before the factor and the offset."""
         return self.base.marginals(self.rows, self.times)
+
+    def mean(self) -> np.ndarray:
+        """Return the mean, shape (n_rows, n_times)."""
+        return self.factor * self.base.mean(self.rows, self.times) + self.offset
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the variance, each of shape (n_rows, n_times)."""
@@ -97,64 +101,3 @@ class ModelAverage:
     def summed(self, weights: np.ndarray) -> ModelAverage:
         """Return the distribution of a weighted sum over time."""
         return replace(self, parts=[part.summed(weights) for part in self.parts])
-
-
-@dataclass(frozen=True, eq=False)
-class GroupMean:
-    """The mean of the population that some subjects were drawn from."""
-
-    subjects: list[View]
-
-    @property
-    def n_times(self) -> int:
-        """The number of time samples."""
-        return len(self.subjects[0].times)
-
-    def mean(self, rows: Rows = None, times: Times = slice(None)) -> np.ndarray:
-        """Return the mean, shape (n_rows, n_times)."""
-        views = self._views(rows, times)
-        means = (
-            view.factor * view.base.mean(view.rows, view.times) + view.offset for view in views
-        )
-        return reduce(np.add, means) / len(views)
-
-    def marginals(self, rows: Rows = None, times: Times = slice(None)) -> Marginals:
-        """Add the spread of the subjects' means to their posterior variances."""
-        mean, count = self.mean(rows, times), len(self.subjects)
-        variance = np.zeros_like(mean)
-        for view in self._views(rows, times):
-            own_mean, own_variance = view.moments()
-            variance += (own_mean - mean) ** 2 / (count - 1) + own_variance / count
-        return Marginals.gaussian(mean, variance / count)
-
-    def quantiles(self, rows: Rows, times: Times, unseen: bool) -> Quantiles:
-        """Return the marginal distributions of the draws."""
-        marginals = self.marginals(rows, times)
-        return Quantiles.gaussian(marginals.mean, marginals.missed_variance)
-
-    def draws(
-        self, rows: Rows, times: Times, unseen: bool, sizes: list[int], rng: np.random.Generator
-    ) -> Iterator[np.ndarray]:
-        """Yield batches of joint draws: the subjects' errors, and their deviations mixed."""
-        mean, count, views = self.mean(rows, times), len(self.subjects), self._views(rows, times)
-        means = [view.base.mean(view.rows, view.times) for view in views]
-        streams = [view.base.draws(view.rows, view.times, False, sizes, rng) for view in views]
-        for size in sizes:
-            values = np.repeat(mean[None], size, axis=0)
-            for view, own, stream in zip(views, means, streams, strict=True):
-                deviation = (view.factor * own + view.offset - mean) / np.sqrt(count * (count - 1))
-                values += rng.standard_normal((size, 1, 1)) * deviation
-                values += view.factor * (next(stream) - own) / count
-            yield values
-
-    def envelope(self) -> np.ndarray:
-        """Return ones: the spread between subjects follows the activity by itself."""
-        return np.ones(self.n_times)
-
-    def summed(self, weights: np.ndarray) -> GroupMean:
-        """Return the distribution of a weighted sum over time."""
-        return GroupMean([view.summed(weights) for view in self.subjects])
-
-    def _views(self, rows: Rows, times: Times) -> list[View]:
-        views = [replace(view, times=view.times[times]) for view in self.subjects]
-        return views if rows is None else [view.mapped(rows) for view in views]

@@ -57,10 +57,6 @@ class FitDistribution:
         """Return those two."""
         raise NotImplementedError
 
-    def marginals(self, rows: Rows = None, times: Times = slice(None)) -> Marginals:
-        """Return the model's own marginal distributions."""
-        raise NotImplementedError
-
     def quantiles(self, rows: Rows, times: Times, unseen: bool) -> Quantiles:
         """Return the marginal distributions of the draws."""
         return Quantiles.of_parts([self.parts(rows, times, unseen)], np.ones(1))

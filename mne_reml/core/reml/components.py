@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev
 from scipy import sparse
 
-_ROOT_DEGREE = 48  # a square root then errs by under a thousandth of the largest eigenvalue
+_ROOT_DEGREE = 20  # a covariance then errs by under a thousandth of its largest eigenvalue
 
 
 @dataclass(frozen=True)
@@ -115,8 +115,8 @@ class SourceCovariance:
         scale = sparse.diags_array(1 / np.where(deviations > 0, deviations, np.inf))
         correlations = scale @ self.matrix @ scale
         top = abs(correlations).sum(axis=1).max()  # no eigenvalue is larger
-        terms = Chebyshev.interpolate(np.sqrt, _ROOT_DEGREE, (0, top)).coef
-        doubled = 4 / top * correlations - 2 * sparse.eye_array(len(white))
+        terms = Chebyshev.interpolate(np.sqrt, _ROOT_DEGREE, (0, top)).coef.tolist()
+        doubled = (4 / top * correlations - 2 * sparse.eye_array(len(white))).astype(np.float32)
         older, old = white, doubled @ white / 2
         total = terms[0] * older + terms[1] * old
         for term in terms[2:]:

@@ -1,0 +1,174 @@
+"""Fit a group: learn where its subjects share sources, and sharpen each with the others."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import mne
+import numpy as np
+from mne.utils import logger
+
+from .._utils.logs import log_level
+from .._utils.parallel import one_thread, run_all
+from .._utils.seeds import RandomState, as_seed
+from .._utils.summaries import counted, some_names, time_span
+from ..adapters.evoked import Response, time_window
+from ..adapters.forward import Loose, read_space
+from ..adapters.sensors import Rank
+from ..core.posterior.population import Centre, Places, find_centres
+from ..engine.workspace import check_types
+from ..inverse.conditions import Conditions, Evokeds, name_conditions
+from ..inverse.options import CalibrationChoice, Options, Verbose, checked_calibration
+from ..simulation.fields import ForwardError
+from .frame import Frame
+from .results import Group, GroupConditions
+from .subjects import MOST_COURSES, Subject
+
+_ONLY = "response"  # the name of a subject's one condition
+
+
+def apply_group(
+    responses: Sequence[Response | Evokeds],
+    fwds: mne.Forward | Sequence[mne.Forward],
+    noise_covs: mne.Covariance | Sequence[mne.Covariance | None] | None = None,
+    morphs: mne.SourceMorph | Sequence[mne.SourceMorph | None] | None = None,
+    *,
+    tmin: float | None = None,
+    tmax: float | None = None,
+    loose: Loose = "auto",
+    depth: float | None = 0.8,
+    pick_ori: str = "auto",
+    rank: Rank = None,
+    calibration: CalibrationChoice = "auto",
+    forward_error: ForwardError | None = None,
+    random_state: RandomState = 0,
+    n_jobs: int | None = None,
+    verbose: Verbose = None,
+) -> Group | GroupConditions:
+    """Estimate the sources of several subjects, and of the population that they come from.
+
+    Each subject is fitted alone, and then again under a prior that prefers the places and the
+    times where the other subjects have sources. Its own data may overrule that prior.
+
+    Parameters
+    ----------
+    responses : list
+        For each of two or more subjects, an ``mne.Evoked`` or ``mne.Epochs``; or a dict of those
+        by condition. All have the same times and conditions. Channels and trials may differ.
+    fwds : mne.Forward or list of these
+        One for all subjects, or one for each.
+    noise_covs : mne.Covariance or list of these, optional
+        Likewise. Trials need none.
+    morphs : list of mne.SourceMorph, optional
+        From each subject's ``fwd["src"]`` to common vertices. Subjects on one anatomy, such as a
+        template, need none.
+    tmin, tmax, loose, depth, pick_ori, rank, calibration, forward_error, random_state
+        As in :func:`apply_inverse`, for every subject.
+    n_jobs : int, optional
+        Workers for the subjects, on joblib's current backend. The result does not depend on them.
+    verbose : bool, str or int, optional
+        As in MNE.
+
+    Returns
+    -------
+    Group or GroupConditions
+        The second, which gives a group for each condition or contrast, if there are conditions.
+    """
+    if not isinstance(responses, list | tuple) or len(responses) < 2:
+        raise ValueError(
+            f"Pass a list with the responses of two or more subjects, got {responses!r:.80}."
+        )
+    is_plain = isinstance(responses[0], mne.Evoked | mne.BaseEpochs)
+    named = _checked(responses, tmin, tmax)
+    fwds, covs, morphs = (
+        _for_each(value, len(named), name)
+        for value, name in ((fwds, "fwds"), (noise_covs, "noise_covs"), (morphs, "morphs"))
+    )
+    options = Options(
+        loose=loose,
+        depth=depth,
+        pick_ori=pick_ori,
+        rank=rank,
+        calibration=checked_calibration(calibration),
+        forward_error=forward_error,
+        random_state=as_seed(random_state),
+    )
+    subjects = []
+    for number, (own, fwd, cov) in enumerate(zip(named, fwds, covs, strict=True)):
+        check_types(next(iter(own.values())).info, fwd, cov)
+        subjects.append(Subject(number, own, fwd, replace(options, noise_cov=cov), (tmin, tmax)))
+    with log_level(verbose), one_thread():
+        spaces = [read_space(fwd) for fwd in fwds]
+        frame = Frame.of(spaces, morphs)
+        common = np.asarray(frame.space.positions)
+        jobs = [(subject,) for subject in subjects]
+        surveys = run_all(Subject.survey, jobs, n_jobs, "Fitting subjects alone")
+        factors, courses = zip(*surveys, strict=True)
+        centres = find_centres([*map(Places, frame.positions, factors, strict=True)], common)
+        logger.info(
+            f"The subjects share {counted(sum(c.probability > 0.5 for c in centres), 'source')}"
+        )
+        jobs = [
+            (replace(subject, hint=_hint(centres, subject.number, own, common), courses=lent),)
+            for subject, own, lent in zip(subjects, frame.positions, _lent(courses), strict=True)
+        ]
+        fits = run_all(Subject.fit, jobs, n_jobs, "Fitting subjects together")
+    conditions = [
+        Conditions(list(subject.responses), subject.completed(fit))
+        for (subject,), fit in zip(jobs, fits, strict=True)
+    ]
+    group = GroupConditions(conditions, frame, centres)
+    return group[_ONLY] if is_plain else group
+
+
+def _hint(
+    centres: list[Centre], number: int, positions: np.ndarray, common: np.ndarray
+) -> np.ndarray | None:
+    """Return the map (n_locations,) of where the other subjects expect this one's sources."""
+    expected = sum((centre.expected(number, positions, common) for centre in centres), np.zeros(1))
+    # Whatever part of one source the others do not expect may lie anywhere.
+    return expected + max(1 - expected.sum(), 0) / len(positions) if expected.any() else None
+
+
+def _lent(courses: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Return, for each subject, the main time courses (k, n_times) of all the others."""
+    basis = np.linalg.svd(np.vstack(courses), full_matrices=False)[2][:64]
+    scatters = [(own @ basis.T).T @ (own @ basis.T) for own in courses]
+    values, vectors = np.linalg.eigh(np.sum(scatters, axis=0) - scatters)
+    # A fainter course is one subject's own, or noise.
+    kept = values >= np.maximum(0.2 * values[:, -1:], values[:, -MOST_COURSES:][:, :1])
+    return [own[:, keep].T[::-1] @ basis for own, keep in zip(vectors, kept, strict=True)]
+
+
+def _checked(responses: Sequence[Any], tmin: float | None, tmax: float | None) -> list[dict]:
+    """Name each subject's conditions, and refuse subjects that cannot be averaged."""
+    named, times = [], []
+    for number, own in enumerate(responses):
+        try:
+            is_plain = not isinstance(own, Mapping | list | tuple)
+            named.append(name_conditions({_ONLY: own} if is_plain else own))
+            first = next(iter(named[-1].values()))
+            times.append(first.times[time_window(first.times, first.info["sfreq"], tmin, tmax)])
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"Subject {number}: {error}") from error
+        if named[-1].keys() != named[0].keys():
+            raise ValueError(
+                f"Subject {number} has the conditions {some_names([*named[-1]])}, and subject 0 "
+                f"has {some_names([*named[0]])}."
+            )
+        if times[-1].shape != times[0].shape or not np.allclose(
+            times[-1], times[0], rtol=0, atol=0.1 / first.info["sfreq"]
+        ):
+            raise ValueError(
+                f"Subject {number} has {time_span(times[-1])}, and subject 0 has "
+                f"{time_span(times[0])}. Crop and resample them alike."
+            )
+    return named
+
+
+def _for_each(value: Any, count: int, name: str) -> list[Any]:
+    if not isinstance(value, list | tuple):
+        return [value] * count
+    if len(value) != count:
+        raise ValueError(f"There are {count} subjects, but {len(value)} {name}.")
+    return list(value)
