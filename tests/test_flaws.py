@@ -54,9 +54,10 @@ def assert_right(clean):
     return assert_right
 
 
-def make_model(head, cov, **options):
+def make_model(head, cov, priors=None, **options):
+    priors = priors or ["identity", mne_reml.priors.Focal(n_draws=256, extents=[0.0])]
     return mne_reml.make_inverse_model(
-        head.info, head.fwd, noise_cov=cov, calibration=None, **options
+        head.info, head.fwd, priors, noise_cov=cov, calibration=None, **options
     )
 
 
@@ -154,9 +155,11 @@ def test_an_ica_with_nothing_in_exclude(head, epochs, close):
     ica = mne.preprocessing.ICA(10, method="infomax", max_iter=5, random_state=0)
     ica.fit(epochs.apply_proj(), verbose="error")
     ica.apply(epochs, exclude=[0, 3, 4])
-    unmarked = make_model(head, None, priors="identity", cleaning=ica).apply(epochs)
+    unmarked = make_model(head, None, priors="identity", cleaning=ica, stationary=True).apply(
+        epochs
+    )
     ica.exclude = [0, 3, 4]
-    marked = make_model(head, None, priors="identity", cleaning=ica).apply(epochs)
+    marked = make_model(head, None, priors="identity", cleaning=ica, stationary=True).apply(epochs)
     assert unmarked.fit.rank == marked.fit.rank == 63 - 3
     close(unmarked.data, marked.data, 0.02)
 
@@ -177,16 +180,15 @@ def test_a_covariance_that_does_not_suit(head, evoked, assert_right, kind):
     assert_right(stc)
 
 
-def test_flaws_of_single_trials(head, epochs, assert_right, tmp_path, stand_in):
+def test_flaws_of_single_trials(head, epochs, assert_right, tmp_path):
     data, names = epochs.get_data(copy=False), epochs.ch_names
     size = data.std()
     data[2, 5, 70] += 1000 * size
     data[20, 9, 100] -= 1000 * size
     data[[1, 7, 22], 30] = 0
     data[:, 40] *= 0
-    model = mne_reml.make_inverse_model(head.info, head.fwd, calibration=stand_in(head))
-    stc = model.apply(epochs)
-    assert_right(stc)
+    assert_right(make_model(head, None).apply(epochs))
+    stc = make_model(head, None, priors="identity", stationary=True).apply(epochs)  # quick to save
     stc.save(tmp_path / "flawed-stc.h5")
     for fit in stc.fit, mne_reml.read_source_estimate(tmp_path / "flawed-stc.h5").fit:
         assert fit.bad_channels == [names[40]] and fit.bad_trials == {names[30]: 3}

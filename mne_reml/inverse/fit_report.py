@@ -77,7 +77,7 @@ def warn_of_faults(inference: Inference, fit: Fit) -> None:
     if fit.unexplained is not None and fit.unexplained > 0.5 and fit.response_log_bf > _CLEAR:
         warn(
             f"The sources leave {fit.unexplained:.0%} of the response unexplained. Look at "
-            "stc.fit.residual() for bad channels or artefacts, and check the coregistration."
+            "stc.fit.residual() for artefacts, and check the coregistration."
         )
 
 
