@@ -54,10 +54,9 @@ def assert_right(clean):
     return assert_right
 
 
-def make_model(head, cov, priors=None, **options):
-    priors = priors or ["identity", mne_reml.priors.Focal(n_draws=256, extents=[0.0])]
+def make_model(head, cov, **options):
     return mne_reml.make_inverse_model(
-        head.info, head.fwd, priors, noise_cov=cov, calibration=None, **options
+        head.info, head.fwd, noise_cov=cov, calibration=None, **options
     )
 
 
