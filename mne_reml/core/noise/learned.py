@@ -1,7 +1,7 @@
 """The noise's covariance in space, learned on an average whose response takes few courses."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
@@ -67,6 +67,14 @@ class NoiseLearner:
         leverage *= noise.weights["baseline"] / len(quiet)
         # Sherman and Morrison: leaving a sample out divides its whitened values by 1 − leverage.
         excess = np.array(np.hsplit(own @ quiet, n_epochs)) * leverage / (1 - leverage)
+        # Real noise has loud courses too. Each stays noise as far as the baseline shows its field.
+        fields, weight = samples @ loud.T, noise.weights["baseline"]
+        filters = np.linalg.solve(noise.covariance - weight * covariance_of(own), fields)
+        filters /= np.sum(filters * fields, axis=0)
+        shown = np.mean((filters.T @ epochs.baseline) ** 2, axis=1) * samples.shape[1]
+        shown *= 1 + 2 * np.sqrt(2 / epochs.baseline.shape[1])  # two standard errors
+        further = fields * np.minimum(shown, 1) @ fields.T * weight / len(quiet)
+        noise = replace(noise, covariance=noise.covariance + further)
         return noise, excess @ epochs.courses / np.sqrt(epochs.naves)[:, None, None]
 
     def _fit(self, samples: np.ndarray) -> SpatialNoise:
