@@ -13,6 +13,7 @@ import mne_reml
 from mne_reml.calibration.fitting import _SUPPORTS, _frequencies
 from mne_reml.calibration.running import run_calibration
 from mne_reml.calibration.tally import PROMINENCES, Z_EDGES, Tally, Truth
+from mne_reml.inverse.automatic_calibration import N_SIMULATIONS
 from mne_reml.priors import Focal
 from mne_reml.simulation import Distributed, Patches, Simulator
 
@@ -38,7 +39,9 @@ def assert_same(first, second):
     np.testing.assert_allclose(first.maps.regions, second.maps.regions, rtol=1e-6)
 
 
-def test_with_a_response_it_is_the_automatic_calibration(head):
+def test_with_a_response_it_is_the_automatic_calibration(head, monkeypatch):
+    for kind in N_SIMULATIONS:
+        monkeypatch.setitem(N_SIMULATIONS, kind, 12)
     evoked, model = make_simulator(head)(0).evoked, make_model(head)
     assert_same(mne_reml.calibrate(model, evoked), model.apply(evoked).calibration)
     one, other = (

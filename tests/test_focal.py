@@ -278,3 +278,17 @@ def test_automatic_calibration_covers_where_a_reader_looks(calibrated_fits):
     assert (np.diff(bounds, axis=0) * np.reshape([-1, 1], (2, 1, 1)) >= 0).all()
     sizes = [stc.credible_regions(level)[0].size for level in (0.1, 0.5, 0.95, 0.999)]
     assert sizes == sorted(sizes) and sizes[0] < sizes[-1]
+
+
+def test_eight_channels_claim_no_more_than_they_can(eeg, respond):
+    names, wrong = ["Fz", "C3", "Cz", "C4", "Pz", "PO7", "Oz", "PO8"], 0
+    model = mne_reml.make_inverse_model(
+        respond(eeg)[0].pick(names).info, eeg.fwd, noise_cov=eeg.noise_cov, calibration=None
+    )
+    for seed, point in enumerate(POINTS * 3):
+        evoked, currents = respond(eeg, [point], snr=100, seed=seed)
+        stc, true = model.apply(evoked.pick(names)), np.flatnonzero(currents.any(axis=1))
+        assert stc.fit.response_log_bf > 5
+        held = (np.r_[r.vertices[0], r.vertices[1] + 642] for r in likely(stc))
+        wrong += sum(true not in region for region in held)
+    assert wrong <= 1

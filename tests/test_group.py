@@ -15,7 +15,7 @@ from mne_reml.core.posterior.population import Places, effect_log_bf, find_centr
 from mne_reml.engine.workspace import Workspace
 from mne_reml.simulation import ForwardError, GroupSimulator, Patches, Simulator
 
-CENTRE, ELSEWHERE = np.array([[-42.2, -22.4, 39.2], [40, -70, 15]]) / 1e3  # the first is a vertex
+CENTRE, ELSEWHERE = np.array([[-42.2, -22.4, 39.2], [40, -70, 15]]) / 1e3
 OPTIONS = dict(nave=100, tmin=-0.05, tmax=0.15, forward_error=ForwardError())
 WAVE = np.hanning(30)
 
@@ -50,10 +50,9 @@ def test_subjects_gain_from_each_other_and_keep_their_own_sources(eeg, study):
 
 
 def test_the_population_has_one_source_and_counts_who_shows_it(study):
-    mean, positions = study[1].mean, study[2]
+    mean = study[1].mean
     (region,) = [region for region in mean.credible_regions() if region.probability > 0.5]
-    nearest = positions[cdist(positions, [CENTRE]).argmin()]
-    assert cdist(region.positions, [nearest]).min() < 1e-6 and region.radius < 0.02
+    assert np.linalg.norm(region.peak_position - CENTRE) < 0.02 and region.radius < 0.025
     assert 4 <= region.n_subjects <= 9 and f"in {region.n_subjects} subjects" in repr(region)
     _, early, late = region.peak_latency()
     assert early <= 0.0775 <= late

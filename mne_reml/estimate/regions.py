@@ -21,8 +21,6 @@ from ..core.posterior.width_table import WidthTable
 from .claims import Interval, UncertainCourses, summarize
 from .uncertainty import Uncertainty
 
-_SHARED_BLUR = 0.0015  # m; a head model displaces all subjects alike by some 4 mm
-
 
 @dataclass(frozen=True, eq=False)
 class Region(UncertainCourses):
@@ -172,7 +170,9 @@ def credible_regions(
         assert space.positions is not None
         blur, width, probability = 0.0, nominal, source.probability
         if isinstance(base, GroupMean):
-            blur = _SHARED_BLUR * calibrated
+            # About half the variance of a head's error is the model's, and the same in all.
+            fits: list[Any] = [subject.base for subject in base.subjects]
+            blur = calibrated * float(np.mean([fit.unseen.blur for fit in fits])) / 2**0.5
         elif isinstance(maps, LevelMaps):
             blur, width = base.unseen.blur, float(maps.at(maps.regions, nominal))
             probability = maps.probability(source.support)
