@@ -80,8 +80,11 @@ for name, mean, low, high in zip(effect.names, 1e9 * effect.data[:, 0], lower, u
 # %%
 # The group
 # ---------
-# :func:`~mne_reml.group_mean` adds the spread between subjects to each one's own uncertainty. Our
-# subjects share the template's cortex. Real ones are first brought to one subject with
+# :func:`~mne_reml.group_mean` averages separate fits. Its bands hold the spread between subjects,
+# each one's own uncertainty, and the bias that they share, which it judges from the first subject's
+# calibration. To fit the subjects together, and get regions for the population, see :doc:`/groups`.
+#
+# Our subjects share the template's cortex. Real ones are first brought to one subject with
 # ``stc.morph(mne.compute_source_morph(fwd["src"], ...))``, which keeps the uncertainty.
 
 contrasts = [
