@@ -40,6 +40,21 @@ def mri_to_mni(subject: str | None, folder: Path | None) -> np.ndarray:
     return np.full((4, 4), np.nan)
 
 
+def peak_in_mri(region: Region, subject: str | None, folder: Path | None) -> np.ndarray:
+    """Return a region's peak (3,) in the subject's MRI frame (m), or NaN if it is unknown.
+
+    After a group's morphs, the region's own position is a mean over other heads.
+    """
+    if region._space.normals is not None or region.n_subjects is None:
+        return region.peak_position
+    if _is_cortical(region):
+        part, vertex = region.peak
+        if path := _find(f"surf/{('lh', 'rh')[part]}.white", subject, folder):
+            with log_level("warning"):
+                return mne.read_surface(path)[0][vertex] / 1e3
+    return np.full(3, np.nan)
+
+
 def hemisphere(region: Region, mni: np.ndarray) -> str:
     """Return the side of a region's peak, which lies at ``mni`` (3,) if that is known."""
     if _is_cortical(region):
@@ -57,7 +72,6 @@ def namer(atlas: Atlas, subject: str | None, folder: Path | None) -> Callable[[R
         if not isinstance(atlas, Sequence) or not all(isinstance(x, AnyLabel) for x in atlas):
             raise TypeError(f"atlas must be a name, a list of labels or None, got {atlas!r:.80}.")
         return lambda region: _in_labels(region, atlas)
-    subjects = [subject, "fsaverage"] if subject in _TEMPLATES else [subject]
     read_annot, read_volume = cache(_read_annot), cache(_read_volume)
 
     def name(region: Region) -> str | None:
@@ -67,8 +81,7 @@ def namer(atlas: Atlas, subject: str | None, folder: Path | None) -> Callable[[R
             file = f"label/{hemi}.{'aparc' if atlas == 'auto' else atlas}.annot"
         else:
             file = f"mri/{'aparc+aseg' if atlas == 'auto' else atlas}.mgz"
-        paths = [folder / each / file for each in subjects if folder and each]
-        if (path := next(filter(Path.is_file, paths), None)) is None:
+        if (path := _find(file, subject, folder)) is None:
             if atlas == "auto":
                 return None
             raise FileNotFoundError(
@@ -76,11 +89,17 @@ def namer(atlas: Atlas, subject: str | None, folder: Path | None) -> Callable[[R
                 "subjects_dir."
             )
         if not is_cortical:
-            return _in_volume(region.peak_position, *read_volume(path))
+            return _in_volume(peak_in_mri(region, subject, folder), *read_volume(path))
         codes, names = read_annot(path)
         return f"{names[codes[vertex]].decode()}-{hemi}" if codes[vertex] >= 0 else None
 
     return name
+
+
+def _find(file: str, subject: str | None, folder: Path | None) -> Path | None:
+    subjects = [subject, "fsaverage"] if subject in _TEMPLATES else [subject]
+    paths = [folder / each / file for each in subjects if folder and each]
+    return next(filter(Path.is_file, paths), None)
 
 
 def _is_cortical(region: Region) -> bool:
@@ -110,6 +129,8 @@ def _read_volume(path: Path) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
 def _in_volume(
     position: np.ndarray, codes: np.ndarray, to_voxel: np.ndarray, names: dict[int, str]
 ) -> str | None:
+    if np.isnan(position).any():
+        return None
     voxel = np.rint(apply_trans(to_voxel, 1e3 * position)).astype(int)
     is_inside = ((voxel >= 0) & (voxel < codes.shape)).all()
     return names.get(int(codes[tuple(voxel)])) if is_inside else None

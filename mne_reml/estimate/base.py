@@ -20,7 +20,7 @@ from ..calibration.record import Calibration
 from .carrying import data_checksum
 from .fit import Fit
 from .labels import LabelTimeCourses, label_weights
-from .regions import Region, credible_regions
+from .regions import Region, centre_chances, credible_regions
 from .reporting import Reportable
 from .stored import Stored, pack_estimate
 
@@ -118,9 +118,12 @@ class UncertainEstimate(Reportable, Summarized):
         Returns
         -------
         source estimate
-            A plain scalar MNE estimate with one time sample.
+            A plain scalar MNE estimate with one time sample. For a group, it is the chance that a
+            shared source has its centre there.
         """
         uncertainty, space = self._required_state()
+        if uncertainty.is_group and uncertainty.sources is not None:
+            return space.plain_estimate(centre_chances(uncertainty), self.tmin, self.tstep)
         marginals = uncertainty.with_view(times=uncertainty.view.times[:1]).marginals
         if uncertainty.sources is None and not len(marginals.touched):
             raise ValueError('A probability map needs a focal prior: add "focal" to the priors.')
@@ -172,7 +175,9 @@ class UncertainEstimate(Reportable, Summarized):
         names, weights = label_weights(labels, space, mode, allow_empty, src)
         data = (weights @ self.data.reshape(len(space), -1)).reshape(-1, *self.data.shape[1:])
         mapped = uncertainty.mapped(weights, self._n_components)
-        return LabelTimeCourses(names, self.times.copy(), data, mapped, uncertainty, weights)
+        subjects = [own["name"] for own in (self.record or {}).get("subjects", ())]
+        times = self.times.copy()
+        return LabelTimeCourses(names, times, data, mapped, uncertainty, weights, subjects)
 
     def time_average(self, tmin: float | None = None, tmax: float | None = None) -> Self:
         """Average over a window, allowing for the correlation between its samples.

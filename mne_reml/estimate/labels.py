@@ -40,6 +40,7 @@ class LabelTimeCourses(UncertainCourses, Summarized):
     # That of the locations, and their weights (n_labels, n_locations) in the means.
     _of_locations: Uncertainty = field(repr=False)
     _weights: sparse.csr_array = field(repr=False)
+    _subjects: Sequence[str | int] = field(default=(), repr=False)  # if a group has names
 
     @property
     def _courses(self) -> np.ndarray:
@@ -57,21 +58,43 @@ class LabelTimeCourses(UncertainCourses, Summarized):
         return self._uncertainty.variance().reshape(self.data.shape)
 
     def to_data_frame(
-        self, level: float = 0.95, *, calibrated: bool = True, simultaneous: bool = False
+        self,
+        level: float = 0.95,
+        *,
+        calibrated: bool = True,
+        simultaneous: bool = False,
+        by_subject: bool | None = None,
     ) -> "DataFrame":  # noqa: UP037  (so that it can be inspected before pandas is imported)
-        """Tabulate the time courses with their band, in long format.
+        """Tabulate the time courses with their band, or a group's subjects, in long format.
 
         Parameters
         ----------
         level, calibrated, simultaneous
-            As in :meth:`credible_interval`.
+            Of the band, as in :meth:`credible_interval`.
+        by_subject : bool, optional
+            Whether to list each subject's values, with no band. That is the default for a group;
+            False gives the population's values and band.
 
         Returns
         -------
         pandas.DataFrame
             One row for each ``label``, ``component`` if there are three, and ``time`` (s). It has
-            the ``estimate``, the model's own ``sd``, and ``lower`` and ``upper``, all in A·m.
+            the ``estimate``, the model's own ``sd``, and ``lower`` and ``upper``, all in A·m. By
+            subject, it has ``subject``, and the ``estimate`` with its standard error ``se``, which
+            is that subject's posterior SD.
         """
+        if self._uncertainty.is_group if by_subject is None else by_subject:
+            if not self._uncertainty.is_group:
+                raise ValueError("by_subject needs the estimate of a group, such as group.mean.")
+            if simultaneous:
+                raise ValueError("Subjects have no bands. For the group's, pass by_subject=False.")
+            means, errors = (
+                x.reshape(-1, *self.data.shape) for x in self._uncertainty.by_subject()
+            )
+            subjects = self._subjects or range(len(means))
+            return courses_table(
+                self.names, self.times, {"estimate": means, "se": errors}, subjects
+            )
         band = self.credible_interval(level, calibrated=calibrated, simultaneous=simultaneous)
         values = {"estimate": self._mean, "sd": np.sqrt(self.variance)}
         return courses_table(self.names, self.times, values | {"lower": band[0], "upper": band[1]})

@@ -214,6 +214,16 @@ def credible_regions(
     return regions
 
 
+def centre_chances(group: Uncertainty) -> np.ndarray:
+    """Return the chance that a shared source has its centre at each location, (n_locations, 1)."""
+    if group.view.rows is not None:
+        raise ValueError("Ask for a group's probability map before morph or in_label.")
+    misses = np.ones(len(group.origin))
+    for source in group.sources or ():
+        misses[source.centres] *= 1 - source.probability * source.mass
+    return 1 - misses[:, None]
+
+
 def _shared_moment(
     group: GroupMean, source: SharedSource, normal: np.ndarray
 ) -> tuple[GroupMean, np.ndarray]:

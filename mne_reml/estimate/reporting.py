@@ -20,7 +20,8 @@ class Reportable(CarriesUncertainty):
     def record(self) -> dict[str, Any] | None:
         """The versions, settings, window, channels and seed of the fit, as a new plain dict.
 
-        It is None if the estimate is not the result of one fit, or its file has no record.
+        A group's holds each subject's. It is None if the estimate is not the result of one fit or
+        of :func:`apply_group`, or its file has no record.
         """
         return json.loads(self._fit.record) if self._fit and self._fit.record else None
 
@@ -72,7 +73,8 @@ class Reportable(CarriesUncertainty):
             ``label``, ``vertex``, ``mni_x_mm``, ``mni_y_mm`` and ``mni_z_mm``; what is unknown is
             NaN. Then come ``probability``; the region's ``radius`` (m) and ``n_locations``; and
             ``peak_latency`` (s), ``peak_moment`` (A·m) and the source's own ``extent`` (m), each
-            with ``_lower`` and ``_upper``.
+            with ``_lower`` and ``_upper``. A group's also has ``n_subjects``, which show it.
         """
         regions = self.credible_regions(level)  # type: ignore[attr-defined]
-        return source_table(regions, self.subject, atlas, subjects_dir, tmin, tmax)
+        is_group = self._required_state()[0].is_group
+        return source_table(regions, self.subject, atlas, subjects_dir, tmin, tmax, is_group)

@@ -1,12 +1,13 @@
-"""Sources and label time courses as tables."""
+"""Sources, label time courses and subjects as tables."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from mne.transforms import apply_trans
 
 from .._io.targets import PathLike
-from .atlas import Atlas, hemisphere, mri_to_mni, namer, subjects_folder
+from .atlas import Atlas, hemisphere, mri_to_mni, namer, peak_in_mri, subjects_folder
 from .regions import Region
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ def source_table(
     subjects_dir: PathLike | None,
     tmin: float | None,
     tmax: float | None,
+    is_group: bool = False,
 ) -> DataFrame:
     """Return one row a region, with intervals at the region's own level."""
     from pandas import DataFrame
@@ -35,23 +37,44 @@ def source_table(
     folder, rows = subjects_folder(subjects_dir), []
     name, to_mni = namer(atlas, subject, folder), mri_to_mni(subject, folder)
     for region in regions:
-        mni = 1e3 * apply_trans(to_mni, region.peak_position)
+        mni = 1e3 * apply_trans(to_mni, peak_in_mri(region, subject, folder))
         place = hemisphere(region, mni), name(region), region.peak[1], *mni
         latency = region.peak_latency(region.level, tmin=tmin, tmax=tmax)
         moment = region.peak_amplitude(region.level, tmin=tmin, tmax=tmax)
         size = region.probability, region.radius, region.size
         rows.append((*place, *size, *latency, *moment, *region.extent_interval(region.level)))
     # An empty table has the same types, so that those of many subjects concatenate.
-    return DataFrame(rows, columns=list(_SOURCE_COLUMNS)).astype(_SOURCE_COLUMNS)
+    table = DataFrame(rows, columns=list(_SOURCE_COLUMNS)).astype(_SOURCE_COLUMNS)
+    if is_group:
+        counts = np.array([region.n_subjects for region in regions], int)
+        table.insert(table.columns.get_loc("probability") + 1, "n_subjects", counts)
+    return table
 
 
-def courses_table(names: list[str], times: np.ndarray, values: dict[str, np.ndarray]) -> DataFrame:
-    """Return one row for each entry of arrays (n_labels, n_times) or (n_labels, 3, n_times)."""
-    from pandas import DataFrame
+def courses_table(
+    names: list[str],
+    times: np.ndarray,
+    values: dict[str, np.ndarray],
+    subjects: Sequence[str | int] = (),
+) -> DataFrame:
+    """Return one row for each entry of arrays ([n_subjects,] n_labels, [3,] n_times)."""
+    from pandas import DataFrame, Index
 
     shape = next(iter(values.values())).shape
-    axes = {"label": names} | ({"component": [*"xyz"]} if len(shape) == 3 else {})
+    axes: dict[str, Any] = ({"subject": subjects} if subjects else {}) | {"label": names}
+    axes |= ({"component": [*"xyz"]} if len(shape) > len(axes) + 1 else {}) | {"time": times}
     indices = np.indices(shape).reshape(len(shape), -1)
-    keys = {key: np.array(axes[key], object)[at] for key, at in zip(axes, indices, strict=False)}
-    columns = {name: array.ravel() for name, array in values.items()}
-    return DataFrame(keys | {"time": times[indices[-1]]} | columns)
+    keys = {key: Index(axes[key])[at] for key, at in zip(axes, indices, strict=True)}
+    return DataFrame(keys | {name: array.ravel() for name, array in values.items()})
+
+
+def subjects_table(record: dict[str, Any]) -> DataFrame:
+    """Return one row for each subject in a group's record."""
+    from pandas import DataFrame
+
+    kept = "bad_channels", "converged", "explained_variance", "field_error", "shows"
+    return DataFrame(
+        {"subject": own["name"], "n_trials": sum(own["nave"]), "n_channels": len(own["channels"])}
+        | {key: own[key] for key in kept}
+        for own in record["subjects"]
+    )

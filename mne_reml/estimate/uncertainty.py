@@ -85,6 +85,20 @@ class Uncertainty:
         averaged = self.averaged or np.count_nonzero(weights) > 1
         return replace(self, view=self.view.summed(weights), averaged=bool(averaged))
 
+    @property
+    def is_group(self) -> bool:
+        """Whether this is a mean, or another coefficient, over subjects."""
+        return isinstance(self.view.base, GroupMean)
+
+    def by_subject(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return a group's own means and posterior SDs, each (n_subjects, n_rows, n_times)."""
+        view = self.view
+        assert isinstance(view.base, GroupMean)
+        with one_thread():
+            moments = [own.moments() for own in view.base.views(view.rows, view.times)]
+        means, variances = map(np.array, zip(*moments, strict=True))
+        return self._in_view(means), abs(view.factor) * np.sqrt(variances)
+
     def describe(self) -> str:
         """Say what the intervals rest on, without running a calibration."""
         if isinstance(self.view.base, GroupMean):
@@ -152,8 +166,7 @@ class Uncertainty:
 
     def _is_wide(self, calibrated: bool) -> bool:
         """Tell whether unseen errors count: with a calibration, and always for a group."""
-        is_group = isinstance(self.view.base, GroupMean)
-        return calibrated and (is_group or self.maps(calibrated) is not None)
+        return calibrated and (self.is_group or self.maps(calibrated) is not None)
 
     def _batches(self, count: int, unseen: bool, seed: int) -> Iterator[np.ndarray]:
         size, view = max(1, _BATCH_VALUES // self._mean.size), self.view

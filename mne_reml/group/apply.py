@@ -13,7 +13,7 @@ from .._utils.parallel import one_thread, run_all
 from .._utils.seeds import RandomState, as_seed
 from .._utils.summaries import counted, some_names, time_span
 from ..adapters.evoked import Response, time_window
-from ..adapters.forward import Loose, read_space
+from ..adapters.forward import Loose
 from ..adapters.sensors import Rank
 from ..core.posterior.population import Centre, Places, find_centres
 from ..engine.workspace import check_types
@@ -22,7 +22,7 @@ from ..inverse.options import CalibrationChoice, Options, Verbose, checked_calib
 from ..simulation.fields import ForwardError
 from .frame import Frame
 from .results import Group, GroupConditions
-from .subjects import MOST_COURSES, Subject
+from .subjects import MOST_COURSES, Subject, Survey
 
 _ONLY = "response"  # the name of a subject's one condition
 
@@ -33,6 +33,7 @@ def apply_group(
     noise_covs: mne.Covariance | Sequence[mne.Covariance | None] | None = None,
     morphs: mne.SourceMorph | Sequence[mne.SourceMorph | None] | None = None,
     *,
+    names: Sequence[str] | None = None,
     tmin: float | None = None,
     tmax: float | None = None,
     loose: Loose = "auto",
@@ -62,6 +63,8 @@ def apply_group(
     morphs : list of mne.SourceMorph, optional
         From each subject's ``fwd["src"]`` to common vertices. Subjects on one anatomy, such as a
         template, need none.
+    names : list of str, optional
+        Of the subjects, for tables, reports and errors. By default they are numbered from 0.
     tmin, tmax, loose, depth, pick_ori, rank, calibration, forward_error, random_state
         As in :func:`apply_inverse`, for every subject.
     n_jobs : int, optional
@@ -79,7 +82,8 @@ def apply_group(
             f"Pass a list with the responses of two or more subjects, got {responses!r:.80}."
         )
     is_plain = isinstance(responses[0], mne.Evoked | mne.BaseEpochs)
-    named = _checked(responses, tmin, tmax)
+    who = _checked_names(names, len(responses))
+    named = _checked(responses, who, tmin, tmax)
     fwds, covs, morphs = (
         _for_each(value, len(named), name)
         for value, name in ((fwds, "fwds"), (noise_covs, "noise_covs"), (morphs, "morphs"))
@@ -92,33 +96,40 @@ def apply_group(
         calibration=checked_calibration(calibration),
         forward_error=forward_error,
         random_state=as_seed(random_state),
+        n_jobs=n_jobs,
     )
     subjects = []
-    for number, (own, fwd, cov) in enumerate(zip(named, fwds, covs, strict=True)):
+    for name, own, fwd, cov in zip(who, named, fwds, covs, strict=True):
         check_types(next(iter(own.values())).info, fwd, cov)
-        subjects.append(Subject(number, own, fwd, replace(options, noise_cov=cov), (tmin, tmax)))
+        subjects.append(Subject(name, own, fwd, replace(options, noise_cov=cov), (tmin, tmax)))
     with log_level(verbose), one_thread():
-        spaces = [read_space(fwd) for fwd in fwds]
-        frame = Frame.of(spaces, morphs)
-        common = np.asarray(frame.space.positions)
+        frame = Frame.of(subjects, morphs)
         jobs = [(subject,) for subject in subjects]
         surveys = run_all(Subject.survey, jobs, n_jobs, "Fitting subjects alone")
-        factors, courses = zip(*surveys, strict=True)
+        group = fit_together(subjects, frame, surveys, n_jobs)
+    return group[_ONLY] if is_plain else group
+
+
+def fit_together(
+    subjects: Sequence[Subject], frame: Frame, surveys: Sequence[Survey], n_jobs: int | None
+) -> GroupConditions:
+    """Find what the subjects' surveys share, and fit each subject under what the others give it."""
+    common, (factors, courses) = np.asarray(frame.space.positions), zip(*surveys, strict=True)
+    with one_thread():
         centres = find_centres([*map(Places, frame.positions, factors, strict=True)], common)
-        logger.info(
-            f"The subjects share {counted(sum(c.probability > 0.5 for c in centres), 'source')}"
-        )
+        n_shared = sum(centre.probability > 0.5 for centre in centres)
+        logger.info(f"The subjects share {counted(n_shared, 'source')}")
+        each = enumerate(zip(subjects, frame.positions, _lent(courses), strict=True))
         jobs = [
-            (replace(subject, hint=_hint(centres, subject.number, own, common), courses=lent),)
-            for subject, own, lent in zip(subjects, frame.positions, _lent(courses), strict=True)
+            (replace(subject, hint=_hint(centres, number, own, common), courses=lent),)
+            for number, (subject, own, lent) in each
         ]
         fits = run_all(Subject.fit, jobs, n_jobs, "Fitting subjects together")
     conditions = [
-        Conditions(list(subject.responses), subject.completed(fit))
+        Conditions(list(subject.responses), subject.completed(fit, len(subjects)))
         for (subject,), fit in zip(jobs, fits, strict=True)
     ]
-    group = GroupConditions(conditions, frame, centres)
-    return group[_ONLY] if is_plain else group
+    return GroupConditions(conditions, frame, centres)
 
 
 def _hint(
@@ -140,30 +151,54 @@ def _lent(courses: Sequence[np.ndarray]) -> list[np.ndarray]:
     return [own[:, keep].T[::-1] @ basis for own, keep in zip(vectors, kept, strict=True)]
 
 
-def _checked(responses: Sequence[Any], tmin: float | None, tmax: float | None) -> list[dict]:
+def _checked_names(names: Sequence[str] | None, count: int) -> Sequence[str | int]:
+    if names is None:
+        return range(count)
+    texts = [*map(str, names)]
+    if isinstance(names, str) or not len(texts) == len(set(texts)) == count:
+        raise ValueError(f"names needs a different name for each of {count} subjects.")
+    return texts
+
+
+def _checked(
+    responses: Sequence[Any], names: Sequence[str | int], tmin: float | None, tmax: float | None
+) -> list[dict]:
     """Name each subject's conditions, and refuse subjects that cannot be averaged."""
     named, times = [], []
-    for number, own in enumerate(responses):
+    for name, own in zip(names, responses, strict=True):
         try:
             is_plain = not isinstance(own, Mapping | list | tuple)
             named.append(name_conditions({_ONLY: own} if is_plain else own))
-            first = next(iter(named[-1].values()))
-            times.append(first.times[time_window(first.times, first.info["sfreq"], tmin, tmax)])
+            times.append(window_times(named[-1], tmin, tmax))
         except (TypeError, ValueError) as error:
-            raise type(error)(f"Subject {number}: {error}") from error
+            raise type(error)(f"Subject {name}: {error}") from error
         if named[-1].keys() != named[0].keys():
             raise ValueError(
-                f"Subject {number} has the conditions {some_names([*named[-1]])}, and subject 0 "
-                f"has {some_names([*named[0]])}."
+                f"Subject {name} has the conditions {some_names([*named[-1]])}, and subject "
+                f"{names[0]} has {some_names([*named[0]])}."
             )
-        if times[-1].shape != times[0].shape or not np.allclose(
-            times[-1], times[0], rtol=0, atol=0.1 / first.info["sfreq"]
-        ):
+        # In the first one's order, so that a weight means the same in every record.
+        named[-1] = {key: named[-1][key] for key in named[0]}
+        if not same_times(times[-1], times[0]):
             raise ValueError(
-                f"Subject {number} has {time_span(times[-1])}, and subject 0 has "
+                f"Subject {name} has {time_span(times[-1])}, and subject {names[0]} has "
                 f"{time_span(times[0])}. Crop and resample them alike."
             )
     return named
+
+
+def window_times(
+    responses: Mapping[Any, Response], tmin: float | None, tmax: float | None
+) -> np.ndarray:
+    """Return the times that will be fitted, in seconds."""
+    first = next(iter(responses.values()))
+    return first.times[time_window(first.times, first.info["sfreq"], tmin, tmax)]
+
+
+def same_times(first: np.ndarray, second: np.ndarray) -> bool:
+    """Tell whether two subjects' times agree to a tenth of a sample."""
+    step = first[1] - first[0] if len(first) > 1 else 0.001
+    return first.shape == second.shape and np.allclose(first, second, rtol=0, atol=step / 10)
 
 
 def _for_each(value: Any, count: int, name: str) -> list[Any]:

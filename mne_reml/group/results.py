@@ -1,9 +1,10 @@
 """What a group fit gives: each subject's estimate, and the population's."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,9 +18,14 @@ from ..core.posterior.population import Centre, SharedSource, effect_log_bf
 from ..core.posterior.sources import Source
 from ..estimate.classes import Estimate
 from ..estimate.fit import Fit
+from ..estimate.tables import subjects_table
 from ..inverse.conditions import Conditions, Name
 from .frame import Frame
 from .mean import regress
+from .record import record_group
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 # Currents are summed over lobes of about this size, in metres, within which folding hardly matters.
 _N_LOBES, _LOBE = 32, 0.025
@@ -32,6 +38,8 @@ class Group(Summarized):
     ----------
     subjects : list of source estimates
         One for each subject, on its own sources, sharpened by the others.
+    names : list of str or int
+        Of the subjects; their numbers unless names were given.
     """
 
     def __init__(self, subjects: list[Estimate], frame: Frame, centres: list[Centre]) -> None:
@@ -39,6 +47,7 @@ class Group(Summarized):
         # Users may crop or scale the subjects; the population's estimates stay as they were.
         self._states = [stc._required_state() for stc in subjects]
         self._fits = [stc.fit for stc in subjects]
+        self.names = [(stc.record or {}).get("name", i) for i, stc in enumerate(subjects)]
         self._timing = subjects[0].tmin, subjects[0].tstep
         self._times = subjects[0].times.copy()
 
@@ -49,7 +58,19 @@ class Group(Summarized):
         Its regions hold the centres of shared sources, whatever the signs of their currents. Its
         ``fit.response_log_bf`` asks whether the signed mean differs from zero.
         """
-        return self._regress(np.ones((len(self._states), 1)))
+        return self._regress(np.ones((len(self._states), 1)), {"kind": "mean"})
+
+    def subject_table(self) -> "DataFrame":  # noqa: UP037  (pandas may not be imported yet)
+        """Tabulate how each subject was fitted, to find those that went badly.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row a ``subject``, with ``n_trials`` over all conditions and ``n_channels``; its
+            fit's ``bad_channels``, ``converged``, ``explained_variance`` and ``field_error``; and
+            ``shows``, the rows of ``mean.source_table()`` that it shows.
+        """
+        return subjects_table(json.loads(self._record({"kind": "mean"}, self._shared())))
 
     def difference(self, in_first: ArrayLike) -> Estimate:
         """Estimate the mean of one population less that of another.
@@ -67,7 +88,7 @@ class Group(Summarized):
         values = self._per_subject(in_first, "in_first")
         if not np.isin(values, (0, 1)).all() or not 2 <= values.sum() <= len(values) - 2:
             raise ValueError("in_first must be True for two subjects or more, and False likewise.")
-        return self.covariate(values)
+        return self._slope(values, None, "difference")
 
     def covariate(self, values: ArrayLike, *, confounds: ArrayLike | None = None) -> Estimate:
         """Estimate how the currents change with a number such as age.
@@ -85,12 +106,16 @@ class Group(Summarized):
             The slope, in A·m for each unit of ``values``. Its ``fit.response_log_bf`` asks whether
             there is any.
         """
+        return self._slope(values, confounds, "slope")
+
+    def _slope(self, values: ArrayLike, confounds: ArrayLike | None, kind: str) -> Estimate:
         columns = [np.ones(len(self._states))]
         if confounds is not None:
             columns += [
                 self._per_subject(x, "confounds") for x in np.atleast_2d(np.transpose(confounds))
             ]
         design = np.column_stack([*columns, self._per_subject(values, "values")])
+        effect = {"kind": kind, "values": design[:, -1].tolist(), "confounds": columns[1:]}
         design[:, 1:] -= design[:, 1:].mean(axis=0)
         unit = design / np.maximum(np.linalg.norm(design, axis=0), 1e-300)
         leverages = np.sum(unit * np.linalg.pinv(unit).T, axis=1)
@@ -98,7 +123,7 @@ class Group(Summarized):
             raise ValueError(
                 "The values must vary, other than the confounds do, and not in one subject alone."
             )
-        return self._regress(np.column_stack([unit[:, :-1], design[:, -1]]))
+        return self._regress(np.column_stack([unit[:, :-1], design[:, -1]]), effect)
 
     def _per_subject(self, values: ArrayLike, name: str) -> np.ndarray:
         numbers = np.asarray(values, float)
@@ -108,7 +133,7 @@ class Group(Summarized):
             )
         return numbers
 
-    def _regress(self, design: np.ndarray) -> Estimate:
+    def _regress(self, design: np.ndarray, effect: dict[str, Any]) -> Estimate:
         frame, uncertainties = self._frame, []
         for (uncertainty, space), rows in zip(self._states, frame.maps, strict=True):
             n_components = len(uncertainty.view.base.mean(None, slice(1))) // len(space)
@@ -116,7 +141,14 @@ class Group(Summarized):
                 uncertainty if rows is None else uncertainty.mapped(rows, n_components)
             )
         fit = _pooled(self._fits, Lazy(partial(self._log_bf, design)))
-        return regress(uncertainties, design, frame.space, self._timing, self._shared(), fit)
+        shared = self._shared()
+        fit = replace(fit, record=self._record(effect, shared))
+        return regress(uncertainties, design, frame.space, self._timing, shared, fit)
+
+    def _record(self, effect: dict[str, Any], shared: list[SharedSource]) -> str:
+        space = self._frame.space  # which has no normals after morphs
+        common = (space.subject or "one anatomy") if space.normals is None else None
+        return record_group(self._fits, shared, effect, common)
 
     def _shared(self) -> list[SharedSource]:
         """Give each of a subject's likely sources to at most one centre, the strongest first."""

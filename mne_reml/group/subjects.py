@@ -18,6 +18,9 @@ from ..inverse.joint import JointFit
 from ..inverse.model import InverseModel
 from ..inverse.options import Options
 from ..priors import Focal, Identity
+from .record import record_member
+
+type Survey = tuple[np.ndarray, np.ndarray]
 
 MOST_COURSES = 3  # that a subject lends the others, or borrows
 _CLEAR_ENERGY = 64.0  # in noise units; about where a source becomes sure
@@ -30,7 +33,7 @@ class Subject:
     ``hint`` (n_locations,) and ``courses`` (k, n_times) are where and when the others have sources.
     """
 
-    number: int
+    name: str | int
     responses: Mapping[Any, Response]
     fwd: mne.Forward
     options: Options
@@ -38,7 +41,7 @@ class Subject:
     hint: np.ndarray | None = None
     courses: np.ndarray | None = None
 
-    def survey(self) -> tuple[np.ndarray, np.ndarray]:
+    def survey(self) -> Survey:
         """Fit the subject alone; return where and when its data suggest sources.
 
         The first is how much likelier the data are with a patch at each location, (n_locations,):
@@ -78,7 +81,7 @@ class Subject:
         fit = replace(joint.fit, evidence=unset, response=None)
         return replace(joint, inference=replace(inference, **light), fit=fit, calibration=unset)
 
-    def completed(self, joint: JointFit) -> JointFit:
+    def completed(self, joint: JointFit, n_subjects: int) -> JointFit:
         """Give a fit back its evidence and calibration, each made by fitting again if asked for."""
         response = partial(self._again, "inference.response_log_bf")
         given, calibration = self.options.calibration, Lazy(partial(self._again, "calibration"))
@@ -87,6 +90,7 @@ class Subject:
         fit = replace(
             joint.fit, evidence=Lazy(partial(self._again, "fit.evidence")), response=Lazy(response)
         )
+        fit = replace(fit, record=record_member(fit.record, self.name, n_subjects))
         return replace(
             joint,
             inference=replace(joint.inference, response_log_bf=response),
@@ -113,4 +117,4 @@ class Subject:
                 recording = workspace.read_together(responses, *self.window)
                 return model, replace(recording, courses=self.courses)
         except (TypeError, ValueError) as error:
-            raise type(error)(f"Subject {self.number}: {error}") from error
+            raise type(error)(f"Subject {self.name}: {error}") from error

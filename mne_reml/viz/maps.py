@@ -92,6 +92,8 @@ def make_map(
             colors = _colormap("RdPu", 0.0, alpha=np.array([opacity(x - 1e-9) for x in tops]))
         else:
             title = "Probability that a source covers the location"
+            if stc._required_state()[0].is_group:
+                title = "Probability that a shared source has its centre at the location"
             colors = _colormap("RdPu", _UNLIKELY)
         return Map(chances, title, "Probability", None, False, vmax or 1.0, colors)
 

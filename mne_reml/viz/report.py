@@ -1,6 +1,7 @@
 """A fit as a section of an MNE report."""
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,12 +13,14 @@ from matplotlib.figure import Figure
 from ..comparison.results import Comparison
 from ..estimate.labels import LabelTimeCourses
 from ..estimate.regions import Region
+from ..group.results import Group
 from . import charts
 from .calibration import plot_calibration, plot_reliability
 from .courses import plot_time_courses
 from .maps import Kind, parts_of
+from .subjects import sensor_fit, sensor_fits, shared_moments
 from .surface import plot_surface
-from .tables import sources_table, spans_table
+from .tables import group_table, sources_table, spans_table
 from .volume import plot_volume
 
 _TAGS = ("source-estimate", "mne-reml")
@@ -53,14 +56,16 @@ def add_to_report(
     ----------
     report : mne.Report
         It gains one section.
-    stc : source estimate
-        From mne_reml.
+    stc : source estimate or Group
+        From mne_reml. A group's estimate adds a table of the subjects, and each one's part in the
+        shared sources. A :class:`~mne_reml.Group` stands for its mean, and also adds each subject's
+        data and fit.
     title : str
         Of the section.
     subjects_dir : path-like, optional
         By default the report's, or else MNE's ``SUBJECTS_DIR``. With none, there are no maps.
     src : mne.SourceSpaces, optional
-        Needed for the maps of a volume.
+        Needed for the maps of a volume, and for labels after a morph.
     labels : mne.Label, list or dict, optional
         Adds their time courses, as from ``stc.label_time_course(labels)``, with simultaneous
         bands, and a table of the spans in which they differ from zero.
@@ -71,33 +76,43 @@ def add_to_report(
     """
     if not isinstance(report, mne.Report):
         raise TypeError(f"The first argument must be an mne.Report, got {type(report).__name__}.")
+    group, stc = (stc, stc.mean) if isinstance(stc, Group) else (None, stc)
     if not getattr(stc, "has_uncertainty", False):
         raise TypeError("stc must be an estimate from mne_reml that still has its uncertainty.")
     subjects_dir = subjects_dir or report.subjects_dir or mne.get_config("SUBJECTS_DIR")
-    courses = None if labels is None else stc.label_time_course(labels)
+    normals = src if stc._required_state()[1].normals is None else None
+    courses = None if labels is None else stc.label_time_course(labels, src=normals)
     regions, tables = _regions(stc, level), {}
     if regions is not None:
         tables["Sources"] = sources_table(regions, level)
+    if "subjects" in (stc.record or {}):
+        tables["Subjects"] = group_table(stc.record)
     if courses is not None:
         tables["Spans"] = spans_table(courses, level)
     if comparison is not None:
         tables["Models"] = comparison._repr_html_()
     before = set(plt.get_fignums())
     try:
-        # All are drawn before any is added, so that an error leaves the report as it was.
-        with plt.ioff():
-            figures = [*_maps(stc, regions, subjects_dir, src, level)] if subjects_dir else []
-            summary = stc._repr_html_()
-            if not figures:
+        # All are drawn before any is added, so that an error leaves the report as it was. They go
+        # through files, since add_figure shears a figure whose width in pixels is not whole.
+        with plt.ioff(), TemporaryDirectory() as folder:
+            maps = [*_maps(stc, regions, subjects_dir, src, level)] if subjects_dir else []
+            summary, images = stc._repr_html_(), []
+            if not maps:
                 summary += "<p>There are no maps: they need subjects_dir, and src in a volume.</p>"
-            figures += _charts(stc, courses, comparison, level)
-        place = {"section": title, "tags": _TAGS}
-        for name, html in ({"Summary": summary} | tables).items():
-            report.add_html(_styled(html), name, **place)
-        # Through a file, since add_figure shears a figure whose width in pixels is not whole.
-        with TemporaryDirectory() as folder:
-            for figure, name, caption in figures:
-                figure.savefig(image := Path(folder) / "figure.png", dpi=100)
+            for figure, name, caption in chain(
+                maps,
+                shared_moments(regions or []),
+                _charts(stc, courses, comparison, level),
+                sensor_fits(group) if group else (),
+            ):
+                figure.savefig(image := Path(folder) / f"{len(images)}.png", dpi=100)
+                plt.close(figure)  # a group may have hundreds
+                images.append((image, name, caption))
+            place = {"section": title, "tags": _TAGS}
+            for name, html in ({"Summary": summary} | tables).items():
+                report.add_html(_styled(html), name, **place)
+            for image, name, caption in images:
                 report.add_image(image, name, caption=caption, **place)
     finally:
         for number in set(plt.get_fignums()) - before:
@@ -142,9 +157,7 @@ def _charts(
     if (fit := getattr(stc, "fit", None)) is not None:
         caption = "A prior's weight is in (A·m)². For noise, 1 is the given covariance over nave."
         yield charts.plot_weights(fit, show=False), "Weights", caption
-        for kind in charts.sensor_types(fit.sensors.info) if fit.sensors else []:
-            caption = "In a good fit, the residual does not swell with the response."
-            yield charts.plot_fit(fit, kind, show=False), f"Data and fit ({kind})", caption
+        yield from sensor_fit(fit, "Data and fit")
     if stc.calibration is not None:
         caption = "Coverage on held-out simulations. Below the diagonal, intervals are too narrow."
         yield plot_calibration(stc.calibration, show=False), "Calibration", caption
