@@ -10,6 +10,8 @@ import mne_reml
 from .compare import run_compare
 from .demo import run_demo
 from .fit import run_fit
+from .group import run_group
+from .study import BIDS_KEYS
 
 _PRIOR_HELP = "focal, identity, smoothness, prelocalization, beamformer, or a .label file"
 _CONDITION_HELP = "an average's name or index, or the trials' event name or tag"
@@ -46,36 +48,12 @@ def make_parser() -> argparse.ArgumentParser:
     add("-o", "--output", default=default, metavar="PNG", help=f"replaced (default: {default})")
 
     fit = command("fit", run_fit, "s1-ave.fif s1-fwd.fif --cov s1-cov.fif -o s1-stc.h5")
-    add = _add_data_arguments(fit)
-    add("--condition", action="append", help=f"{_CONDITION_HELP}; repeat to fit several together")
-    add(
-        "--contrast",
-        action="append",
-        nargs="+",
-        metavar="CONDITION",
-        help="A B for A minus B, or weights as in A=1 B=-0.5 C=-0.5; may be repeated",
-    )
+    _add_request_arguments(_add_data_arguments(fit))
     add = fit.add_argument_group("model").add_argument
     several: dict[str, Any] = {"nargs": "+", "metavar": "PRIOR"}
     add("--prior", action="extend", help=f"{_PRIOR_HELP} (default: focal identity)", **several)
     _add_model_arguments(add)
-    add(
-        "--calibration",
-        default="auto",
-        metavar="{auto,none,FILE}",
-        help="simulate, which takes most of the time; leave intervals raw; or read a "
-        "calibration's .h5 file (default: auto)",
-    )
-    add(
-        "--forward-error",
-        action="extend",
-        nargs="+",
-        type=_error_value,
-        metavar="NAME=VALUE",
-        help="how wrong the head may be: shift (m), rotation and orientation (degrees), amplitude "
-        "(a share). The rest keep their defaults, an ordinary lab's or the template's",
-    )
-    add("--pick-ori", choices=("auto", "normal", "vector"), default="auto", help="(default: auto)")
+    _add_estimate_arguments(add)
     add = fit.add_argument_group("output").add_argument
     add(
         "-o",
@@ -88,6 +66,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--table", metavar="CSV", help="also write the table of sources")
     add("--report", metavar="HTML", help="also write an MNE report")
     add("--overwrite", action="store_true", help="replace existing files")
+
+    _add_group_arguments(command("group", run_group, "sub-*-epo.fif --template -o results"))
 
     example = "s1-ave.fif s1-fwd.fif --model plain identity --model v1 identity lh.V1.label"
     compare = command("compare", run_compare, example)
@@ -116,7 +96,49 @@ def _add_data_arguments(parser: argparse.ArgumentParser) -> Callable[..., Any]:
     add = head.add_mutually_exclusive_group(required=True).add_argument
     add("forward", nargs="?", metavar="FWD", help="the forward model (-fwd.fif)")
     add("--template", action="store_true", help="with no MRI: fit a template head to the sensors")
-    add = head.add_argument
+    _add_template_arguments(head.add_argument)
+    add = data.add_argument
+    add("--cov", help="the noise covariance (default: learned from the trials or the baseline)")
+    add("--ica", help="an ICA that was already applied to the data, for the forward to match")
+    _add_window_arguments(add)
+    return add
+
+
+def _add_group_arguments(parser: argparse.ArgumentParser) -> None:
+    each: dict[str, Any] = {"action": "extend", "nargs": "+"}
+    add = parser.add_argument_group(
+        "data", "--cov, --ica, --fwd and --morph take one for all, or one a subject in their order."
+    ).add_argument
+    add("data", nargs="+", metavar="DATA", help="a file a subject, or a BIDS derivatives folder")
+    add(
+        "--bids",
+        type=_bids_value,
+        metavar="KEY=VALUE",
+        help="choose among the folder's files, as in task=faces proc=clean sub=01,02 suffix=ave",
+        **each,
+    )
+    add("--cov", help="noise covariances (default: learned, or the folder's for averages)", **each)
+    add("--ica", help="ICAs that were already applied to the data", **each)
+    _add_window_arguments(add)
+    _add_request_arguments(add)
+    head = parser.add_argument_group("heads")
+    add = head.add_mutually_exclusive_group().add_argument
+    add("--fwd", dest="forward", metavar="FWD", help="forwards (default: the folder's)", **each)
+    add("--template", action="store_true", help="with no MRIs: fit a template head to each")
+    _add_template_arguments(add := head.add_argument)
+    add("--morph", metavar="TO", help="the common brain: a subject, or -morph.h5 files", **each)
+    _add_source_arguments(add := parser.add_argument_group("model").add_argument)
+    _add_estimate_arguments(add)
+    add = parser.add_argument_group("output").add_argument
+    add(
+        "-o", "--output", required=True, metavar="FOLDER", help="a rerun goes on from what it holds"
+    )
+    add("--labels", metavar="LABEL", help=".label files, for each subject's time courses", **each)
+    add("--save-subjects", action="store_true", help="also save each subject, which calibrates it")
+    add("--overwrite", action="store_true", help="replace the results of other settings")
+
+
+def _add_template_arguments(add: Callable[..., Any]) -> None:
     add(
         "--spacing",
         type=_spacing,
@@ -124,9 +146,9 @@ def _add_data_arguments(parser: argparse.ArgumentParser) -> Callable[..., Any]:
     )
     add("--montage", help="for the template, if DATA has neither positions nor 10-05 names")
     add("--subjects-dir", metavar="DIR", help="the anatomy (default: SUBJECTS_DIR, or the cache)")
-    add = data.add_argument
-    add("--cov", help="the noise covariance (default: learned from the trials or the baseline)")
-    add("--ica", help="an ICA that was already applied to the data, for the forward to match")
+
+
+def _add_window_arguments(add: Callable[..., Any]) -> None:
     add("--channels", choices=("meg", "grad", "mag", "eeg"), help="use only these (default: all)")
     add(
         "--baseline",
@@ -137,11 +159,45 @@ def _add_data_arguments(parser: argparse.ArgumentParser) -> Callable[..., Any]:
     )
     add("--tmin", type=float, help="the start of the window, in seconds")
     add("--tmax", type=float, help="its end, in seconds")
-    return add
+
+
+def _add_request_arguments(add: Callable[..., Any]) -> None:
+    add("--condition", action="append", help=f"{_CONDITION_HELP}; repeat to fit several together")
+    add(
+        "--contrast",
+        action="append",
+        nargs="+",
+        metavar="CONDITION",
+        help="A B for A minus B, or weights as in A=1 B=-0.5 C=-0.5; may be repeated",
+    )
+
+
+def _add_estimate_arguments(add: Callable[..., Any]) -> None:
+    add(
+        "--calibration",
+        default="auto",
+        metavar="{auto,none,FILE}",
+        help="simulate, which takes most of the time; leave intervals raw; or read a "
+        "calibration's .h5 file (default: auto)",
+    )
+    add(
+        "--forward-error",
+        action="extend",
+        nargs="+",
+        type=_error_value,
+        metavar="NAME=VALUE",
+        help="how wrong the head may be: shift (m), rotation and orientation (degrees), amplitude "
+        "(a share). The rest keep their defaults, an ordinary lab's or the template's",
+    )
+    add("--pick-ori", choices=("auto", "normal", "vector"), default="auto", help="(default: auto)")
 
 
 def _add_model_arguments(add: Callable[..., Any]) -> None:
     add("--stationary", action="store_true", help="give sources one variance at all times")
+    _add_source_arguments(add)
+
+
+def _add_source_arguments(add: Callable[..., Any]) -> None:
     add("--loose", type=float, help="from 0 to 1 (default: 0.2 on a surface, 1 in a volume)")
     add("--depth", type=_number_or_none, default=0.8, help="an exponent, or none (default: 0.8)")
     add("--n-jobs", type=int, metavar="N", help="workers; the result does not depend on them")
@@ -161,6 +217,15 @@ def _error_value(text: str) -> tuple[str, float]:
             return name, float(value)
     raise argparse.ArgumentTypeError(
         f"expected NAME=NUMBER, with a name among {', '.join(_ERROR_NAMES)}; got {text!r}"
+    )
+
+
+def _bids_value(text: str) -> tuple[str, list[str]]:
+    key, _, values = text.partition("=")
+    if key in BIDS_KEYS and all(value.isalnum() for value in values.split(",")):
+        return key, values.split(",")
+    raise argparse.ArgumentTypeError(
+        f"expected KEY=VALUE, with a key among {', '.join(BIDS_KEYS)}; got {text!r}"
     )
 
 

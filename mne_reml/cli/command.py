@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from .arguments import make_parser
-from .console import one_line, progress_to_stderr
+from .console import IncompleteError, complain, one_line, progress_to_stderr
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,8 +18,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     Returns
     -------
     int
-        The exit status: 0, or 1 after an error, or 130 after an interrupt. Wrong arguments
-        raise ``SystemExit(2)``.
+        The exit status: 0, or 1 after an error, or 3 if a group lacks some subjects, or 130 after
+        an interrupt. Wrong arguments raise ``SystemExit(2)``.
     """
     args = make_parser().parse_args(argv)
     from .._utils.compiled import ensure_numba_cache  # only now, to keep --help quick
@@ -27,16 +27,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     ensure_numba_cache()
     try:
         with progress_to_stderr(args.quiet):
-            result = args.run(args)
+            result, status = args.run(args), 0
+    except IncompleteError as partly:
+        result, status = str(partly), 3
     except KeyboardInterrupt:
         print("mne-reml: interrupted", file=sys.stderr)
         return 130
     except Exception as error:
         if args.traceback:
             raise
-        print(f"mne-reml: error: {one_line(error)}", file=sys.stderr)
+        complain(one_line(error))
         return 1
     # A pipe on Windows may lack characters that a name or a unit has.
     encoding = sys.stdout.encoding or "utf-8"
     print(result.encode(encoding, "replace").decode(encoding))
-    return 0
+    return status

@@ -9,6 +9,10 @@ from typing import Any
 import mne
 
 
+class IncompleteError(Exception):
+    """A command has finished without some subjects. The message is its result."""
+
+
 def evidence_line(fit: Any) -> str:
     """State the log evidence of a fit, with its error if it has one."""
     error = f" ± {fit.log_evidence_error:.1f}" if fit.log_evidence_error else ""
@@ -25,6 +29,11 @@ def draw_off_screen() -> None:
 def say(message: str) -> None:
     """Report progress."""
     mne.utils.logger.info(message)
+
+
+def complain(message: str) -> None:
+    """Report an error."""
+    print(f"mne-reml: error: {message}", file=sys.stderr)
 
 
 def one_line(error: BaseException | str) -> str:

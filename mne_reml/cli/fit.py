@@ -1,24 +1,21 @@
 """``mne-reml fit``."""
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import mne
 
 import mne_reml
 
 from .console import evidence_line, say
-from .inputs import Data, input_files, read_data, read_morph, read_priors
-from .outputs import check_outputs, write_table
+from .inputs import Data, changed_error, input_files, read_data, read_morph, read_priors
+from .outputs import check_outputs, write_frames
 from .report import check_anatomy, write_report
-from .requests import Request, read_requests
+from .requests import Request, read_requests, title_of
 
 
 def run_fit(args: argparse.Namespace) -> str:
     """Estimate the sources of responses and contrasts, and save them with their uncertainty."""
-    requests = read_requests(args)
+    requests = read_requests(args, args.output)
     if args.report is not None and not args.report.lower().endswith((".html", ".htm")):
         raise ValueError(f"--report must end in .html, got {args.report!r}.")
     outputs = [request.output for request in requests]
@@ -35,12 +32,12 @@ def run_fit(args: argparse.Namespace) -> str:
     morph = None if args.morph is None else read_morph(args.morph, data)
     calibration = None if args.calibration.lower() == "none" else args.calibration
     options = data.options | {"pick_ori": args.pick_ori, "calibration": calibration}
-    options["forward_error"] = _forward_error(dict(args.forward_error or ()), data)
+    options["forward_error"] = changed_error(dict(args.forward_error or ()), data)
 
     say("Fitting ...")
     # The fit is printed below, so it is not logged too. Saving runs the calibration.
     stcs = _estimate(requests, data, priors, options | {"verbose": "warning"})
-    titled = [(_title(request, data), stc) for request, stc in zip(requests, stcs, strict=True)]
+    titled = [(title_of(request, data), stc) for request, stc in zip(requests, stcs, strict=True)]
     lines = [repr(stcs[0].fit), evidence_line(stcs[0].fit)]
     for (title, stc), output in zip(titled, outputs, strict=True):
         (stc if morph is None else stc.morph(morph)).save(output, overwrite=args.overwrite)
@@ -53,10 +50,7 @@ def run_fit(args: argparse.Namespace) -> str:
         tables = [
             (title, stc.source_table(subjects_dir=data.subjects_dir)) for title, stc in titled
         ]
-        rows = [
-            {"estimate": name} | row for name, each in tables for row in each.to_dict("records")
-        ]
-        write_table(rows, ["estimate", *tables[0][1].columns], args.table, args.overwrite)
+        write_frames(tables, "estimate", args.table, args.overwrite)
         lines.append(f"Wrote {args.table}")
     if args.report:
         say("Drawing the report ...")
@@ -74,21 +68,3 @@ def _estimate(requests: list[Request], data: Data, priors: Any, options: dict[st
     model = mne_reml.make_inverse_model(data.first.info, data.fwd, priors, **options)
     conditions = model.apply_conditions(data.responses, verbose=options["verbose"], **window)
     return [conditions.contrast(request.weights) for request in requests]
-
-
-def _title(request: Request, data: Data) -> str:
-    response = data.responses.get(request.title)
-    if isinstance(response, mne.Evoked):  # it may have been chosen by its index
-        return response.comment or "Source estimate"
-    return request.title or " + ".join(data.first.event_id)
-
-
-def _forward_error(changes: dict[str, float], data: Data) -> Any:
-    """Change some values of the error that the fit would use by itself."""
-    from ..inverse.forward_note import default_error
-
-    if not changes:
-        return None
-    info, modelled = data.first.info, data.fwd["sol"]["row_names"]
-    good = [name for name in info.ch_names if name in modelled and name not in info["bads"]]
-    return replace(default_error(data.fwd, info.get_channel_types(good or None)), **changes)

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from .responses import Response, choose_responses, read_averages_or_trials
 
 
 class Data(NamedTuple):
-    """The responses by condition, their head, and the options that both commands share."""
+    """The responses by condition, their head, and the options that the commands share."""
 
     responses: dict[str | None, Response]
     fwd: mne.Forward
@@ -92,6 +93,34 @@ def read_priors(names: Sequence[str]) -> list[Any]:
     return resolve_priors(
         [_read(mne.read_label, x, "label") if x.endswith(".label") else x for x in names]
     )
+
+
+def read_labels(names: Sequence[str]) -> list[mne.Label]:
+    """Read label files, each of which names its label."""
+    labels = [_read(mne.read_label, name, "label") for name in names]
+    if len({label.name for label in labels}) < len(labels):
+        raise ValueError("Two labels have the same name. Rename a file.")
+    return labels
+
+
+def common_sources(space: Any, subjects_dir: str | Path | None) -> mne.SourceSpaces:
+    """Return the whole cortex that subjects were morphed to, whose normals give labels' signs."""
+    if not subjects_dir or space.kind != "surface":
+        raise ValueError("After --morph, --labels needs cortical sources and --subjects-dir.")
+    options = {"subjects_dir": subjects_dir, "add_dist": False}
+    with mne.use_log_level("warning"):
+        return mne.setup_source_space(space.subject, "all", **options)
+
+
+def changed_error(changes: dict[str, float], data: Data) -> Any:
+    """Change some values of the error that the fit would use by itself."""
+    from ..inverse.forward_note import default_error
+
+    if not changes:
+        return None
+    info, modelled = data.first.info, data.fwd["sol"]["row_names"]
+    good = [name for name in info.ch_names if name in modelled and name not in info["bads"]]
+    return replace(default_error(data.fwd, info.get_channel_types(good or None)), **changes)
 
 
 def _read(reader: Callable[..., Any], name: str, what: str) -> Any:

@@ -40,6 +40,12 @@ def write_table(rows: list[dict[str, Any]], columns: list[str], name: str, overw
         writer.writerows({key: _as_cell(value) for key, value in row.items()} for row in rows)
 
 
+def write_frames(frames: Sequence[tuple[str, Any]], key: str, name: str, overwrite: bool) -> None:
+    """Write titled data frames as one CSV, with their titles in a first column."""
+    rows = [{key: title} | row for title, frame in frames for row in frame.to_dict("records")]
+    write_table(rows, [key, *frames[0][1].columns], name, overwrite)
+
+
 def _as_cell(value: Any) -> Any:
     """Put an apostrophe before text that a spreadsheet would run as a formula; leave NaN empty."""
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):

@@ -1,8 +1,10 @@
-"""The report of ``mne-reml fit``."""
+"""The reports of ``mne-reml fit`` and ``group``."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from html import escape
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import mne
@@ -29,23 +31,39 @@ def write_report(
     name: str, overwrite: bool, title: str, estimates: Sequence[tuple[str, Any]], data: Data
 ) -> None:
     """Write a section for each titled estimate, and one for a template head."""
-    draw_off_screen()
-    import matplotlib.pyplot as plt
+    with new_report(name, overwrite, title) as report:
+        if data.head is not None:
+            _add_head(report, data.head)
+        anatomy = {"subjects_dir": data.subjects_dir, "src": data.fwd["src"]}
+        for section, stc in estimates:
+            add_estimate(report, stc, stc, section, **anatomy)
 
+
+@contextmanager
+def new_report(name: str, overwrite: bool, title: str) -> Iterator[mne.Report]:
+    """Yield an empty report, and then save it."""
     from .._io.targets import atomic
     from .._utils.logs import log_level
 
+    draw_off_screen()
     with log_level("warning"), atomic(name, overwrite) as scratch:
-        report = mne.Report(title=title)
-        if data.head is not None:
-            figure = mne_reml.viz.plot_head(data.head, show=False)
-            figure.savefig(image := scratch.with_suffix(".png"), dpi=100)
-            plt.close(figure)
-            report.add_image(image, "Sensors on the template head")
-        anatomy = {"subjects_dir": data.subjects_dir, "src": data.fwd["src"]}
-        for section, stc in estimates:
-            mne_reml.viz.add_to_report(report, stc, section, **anatomy)
-            report.add_html(f"<p>{escape(stc.methods_paragraph())}</p>", "Methods", section=section)
+        yield (report := mne.Report(title=title))
         # MNE chooses the format by the suffix.
         report.save(scratch.with_suffix(".html"), open_browser=False)
         scratch.with_suffix(".html").replace(scratch)
+
+
+def add_estimate(report: mne.Report, shown: Any, stc: Any, section: str, **options: Any) -> None:
+    """Add an estimate or its group, and the estimate's methods."""
+    mne_reml.viz.add_to_report(report, shown, section, **options)
+    report.add_html(f"<p>{escape(stc.methods_paragraph())}</p>", "Methods", section=section)
+
+
+def _add_head(report: mne.Report, head: Any) -> None:
+    import matplotlib.pyplot as plt
+
+    figure = mne_reml.viz.plot_head(head, show=False)
+    with TemporaryDirectory() as folder:
+        figure.savefig(image := Path(folder) / "head.png", dpi=100)
+        plt.close(figure)
+        report.add_image(image, "Sensors on the template head")

@@ -97,7 +97,8 @@ def add_to_report(
         # through files, since add_figure shears a figure whose width in pixels is not whole.
         with plt.ioff(), TemporaryDirectory() as folder:
             maps = [*_maps(stc, regions, subjects_dir, src, level)] if subjects_dir else []
-            summary, images = stc._repr_html_(), []
+            summary = stc._repr_html_()
+            images: list[tuple[Path, str, str]] = []
             if not maps:
                 summary += "<p>There are no maps: they need subjects_dir, and src in a volume.</p>"
             for figure, name, caption in chain(
