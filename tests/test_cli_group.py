@@ -46,7 +46,8 @@ def rows(name):
         return list(csv.DictReader(file))
 
 
-def test_a_contrast_is_the_librarys(passes, small, close):
+def test_a_contrast_is_the_librarys(passes, small, close, monkeypatch):
+    monkeypatch.setattr("mne_reml.inverse.model.log_evidence", lambda *_: (0.0, 0.0, 0.0))  # slow
     small.label((-45, -20, 45), 30).save("hand-lh.label")
     asked = ["--contrast", "loud", "soft", "--labels", "hand-lh.label", "--save-subjects"]
     assert cli.main(["group", *FILES[:2], *asked, *OPTIONS]) == 0

@@ -101,3 +101,10 @@ def test_a_morph_to_fewer_vertices_leaves_no_location_behind(small, eeg):
     frame = Frame.of(subjects, [morph_to(eeg, small)] * 2)
     own = Frame.of(subjects, [None, None]).positions[0]
     assert np.linalg.norm(frame.positions[0] - own, axis=1).max() < 0.005
+
+
+def test_a_poor_fit_is_named(small, evokeds, monkeypatch):
+    verdicts = iter([[], ["It is poor."]])
+    monkeypatch.setattr("mne_reml.group.subjects.faults_of", lambda *_: next(verdicts))
+    with pytest.warns(RuntimeWarning, match="Subject bo: It is poor"):
+        mne_reml.apply_group(evokeds[:2], small.fwd, names=["ann", "bo"], calibration=None)

@@ -6,7 +6,7 @@ from typing import Any
 
 import mne
 import numpy as np
-from mne.utils import logger
+from mne.utils import logger, warn
 
 from .._utils.logs import log_level
 from .._utils.parallel import one_thread, run_all
@@ -125,9 +125,11 @@ def fit_together(
             for number, (subject, own, lent) in each
         ]
         fits = run_all(Subject.fit, jobs, n_jobs, "Fitting subjects together")
+    for fault in (fault for _, faults in fits for fault in faults):
+        warn(fault)
     conditions = [
         Conditions(list(subject.responses), subject.completed(fit, len(subjects)))
-        for (subject,), fit in zip(jobs, fits, strict=True)
+        for (subject,), (fit, _) in zip(jobs, fits, strict=True)
     ]
     return GroupConditions(conditions, frame, centres)
 

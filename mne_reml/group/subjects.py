@@ -14,6 +14,7 @@ from .._utils.logs import log_level
 from .._utils.parallel import one_thread
 from ..adapters.evoked import Recording, Response
 from ..engine.workspace import Workspace
+from ..inverse.fit_report import faults_of
 from ..inverse.joint import JointFit
 from ..inverse.model import InverseModel
 from ..inverse.options import Options
@@ -69,9 +70,10 @@ class Subject:
         prior = np.maximum(prior, 0.1 / size) * max(1, (counts.sum() + 1) / 2)
         return focus.probability * counts / prior, courses
 
-    def fit(self) -> JointFit:
-        """Return the fit, less what would keep its model alive."""
+    def fit(self) -> tuple[JointFit, list[str]]:
+        """Return the fit, less what would keep its model alive, and what is wrong with it."""
         joint = self._fit()
+        faults = [f"Subject {self.name}: {text}" for text in faults_of(joint.inference, joint.fit)]
         if (moved := joint.inference.posteriors[0].unseen.moved) is not None:
             moved()
         inference = joint.inference
@@ -79,7 +81,8 @@ class Subject:
         focus = inference.focus and inference.focus._replace(move=None)
         light: Any = dict(focus=focus, log_evidence=None, response_log_bf=None)
         fit = replace(joint.fit, evidence=unset, response=None)
-        return replace(joint, inference=replace(inference, **light), fit=fit, calibration=unset)
+        inference = replace(inference, **light)
+        return replace(joint, inference=inference, fit=fit, calibration=unset), faults
 
     def completed(self, joint: JointFit, n_subjects: int) -> JointFit:
         """Give a fit back its evidence and calibration, each made by fitting again if asked for."""
@@ -105,7 +108,8 @@ class Subject:
 
     def _fit(self) -> JointFit:
         model, recording = self._read()
-        with log_level("warning"):
+        # The group warns instead: once, by name, and not from a worker, where it would be lost.
+        with log_level("error"):
             return model._fit_jointly(recording, None)
 
     def _read(self) -> tuple[InverseModel, Recording]:

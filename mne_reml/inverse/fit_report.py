@@ -1,5 +1,7 @@
 """Summarise an inference as a :class:`Fit`, and warn of what it shows to be wrong."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from mne.utils import warn
 
@@ -64,18 +66,24 @@ def report_fit(
 
 def warn_of_faults(inference: Inference, fit: Fit) -> None:
     """Warn of a fit that should not be read as it stands."""
+    for fault in faults_of(inference, fit):
+        warn(fault)
+
+
+def faults_of(inference: Inference, fit: Fit) -> Iterator[str]:
+    """Say what is wrong with a fit."""
     focus = inference.focus
     if not inference.converged:
-        warn("The weights have not converged, so the estimate and its intervals may be off.")
+        yield ("The weights have not converged, so the estimate and its intervals may be off.")
     if focus and not focus.chains_agree:
-        warn("The chains disagree on the sources. Try Focal(n_draws=4096), or a shorter window.")
+        yield ("The chains disagree on the sources. Try Focal(n_draws=4096), or a shorter window.")
     if focus and focus.wants_more:
-        warn(
+        yield (
             "The data hold more sources than max_sources; the weakest are left to the background. "
             "Raise it, as in Focal(max_sources=20), or fit a shorter window."
         )
     if fit.unexplained is not None and fit.unexplained > 0.5 and fit.response_log_bf > _CLEAR:
-        warn(
+        yield (
             f"The sources leave {fit.unexplained:.0%} of the response unexplained. Look at "
             "stc.fit.residual() for artefacts, and check the coregistration."
         )
