@@ -1,8 +1,10 @@
 """Sphinx settings. The build reads no network: it runs the tutorials on what is installed."""
 
 import inspect
+import os
 import warnings
 import weakref
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import mne
@@ -21,12 +23,18 @@ def find_sample_data():
     return all((root / "MEG" / "sample" / name).is_file() for name in names)
 
 
-SAMPLE_TUTORIALS = ("02_sample_data", "09_trials_to_a_sentence")
+def find_group_data():
+    folder = os.environ.get("MNE_REML_GROUP_DATA")
+    return bool(folder) and any(Path(folder).glob("sub-*-epo.fif"))
+
+
+HAS_DATA = dict.fromkeys(("02_sample_data", "09_trials_to_a_sentence"), find_sample_data())
+HAS_DATA["10_group_without_mri"] = find_group_data()
 NOT_RUN = (
-    "This tutorial is shown without its output, because MNE's sample dataset was not on the "
-    "machine that built these pages."
+    "This tutorial is shown without its output, because its recordings were not on the machine "
+    "that built these pages."
 )
-skipped = () if find_sample_data() else SAMPLE_TUTORIALS
+skipped = [name for name, found in HAS_DATA.items() if not found]
 
 project = "mne_reml"
 author = "The mne_reml developers"
@@ -96,7 +104,7 @@ warnings.filterwarnings("ignore", "FigureCanvasAgg is non-interactive")
 
 def mark_unexecuted(app, docname, source):
     # The gallery may have kept the pictures of an earlier build that had the data.
-    if docname.removeprefix("tutorials/") in SAMPLE_TUTORIALS and ".. image-sg::" not in source[0]:
+    if docname.removeprefix("tutorials/") in HAS_DATA and ".. image-sg::" not in source[0]:
         getLogger(__name__).info(f"\n{docname}: {NOT_RUN}")
         marker = ".. GENERATED FROM PYTHON SOURCE LINES"
         source[0] = source[0].replace(marker, f".. note:: {NOT_RUN}\n\n{marker}", 1)

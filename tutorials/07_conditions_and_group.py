@@ -82,7 +82,8 @@ for name, mean, low, high in zip(effect.names, 1e9 * effect.data[:, 0], lower, u
 # ---------
 # :func:`~mne_reml.group_mean` averages separate fits. Its bands hold the spread between subjects,
 # each one's own uncertainty, and the bias that they share, which it judges from the first subject's
-# calibration. To fit the subjects together, and get regions for the population, see :doc:`/groups`.
+# calibration. To fit the subjects together, and get regions for the population, see
+# :doc:`10_group_without_mri`.
 #
 # Our subjects share the template's cortex. Real ones are first brought to one subject with
 # ``stc.morph(mne.compute_source_morph(fwd["src"], ...))``, which keeps the uncertainty.
