@@ -18,6 +18,11 @@ FILES = ["a-ave.fif", "=b-ave.fif", "c-ave.fif"]
 OPTIONS = ["--fwd", "s-fwd.fif", "--cov", "s-cov.fif", "--calibration", "none", "-q", "-o", "out"]
 
 
+class Focal(mne_reml.priors.Focal):
+    def __init__(self, hint):
+        super().__init__(hint, n_draws=128)
+
+
 @pytest.fixture
 def passes(small, respond, tmp_path, monkeypatch):
     """Write three subjects, and return the list of fits that are then made."""
@@ -29,6 +34,7 @@ def passes(small, respond, tmp_path, monkeypatch):
         mne.write_evokeds(name, evokeds)
     small.fwd.save("s-fwd.fif")
     small.noise_cov.save("s-cov.fif")
+    monkeypatch.setattr("mne_reml.group.subjects.Focal", Focal)
     made = []
     for method in (Subject.survey, Subject.fit):
 

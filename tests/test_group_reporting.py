@@ -3,6 +3,8 @@
 import mne
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
+from matplotlib.image import imsave
 from numpy.testing import assert_allclose
 
 import mne_reml
@@ -63,7 +65,8 @@ def test_the_methods_describe_the_group(group, tmp_path):
 
 
 def test_the_report_covers_every_subject(group, monkeypatch, tmp_path):
-    monkeypatch.delenv("SUBJECTS_DIR", raising=False)
+    monkeypatch.setattr(mne, "get_config", lambda key: None)
+    monkeypatch.setattr(Figure, "savefig", lambda _, path, **__: imsave(path, [[0]]))  # slow
     mne_reml.viz.add_to_report(report := mne.Report(), group)
     report.save(tmp_path / "a.html", open_browser=False)
     page = (tmp_path / "a.html").read_text("utf-8")
@@ -84,12 +87,15 @@ def morph_to(head, target):
     return mne.compute_source_morph(head.fwd["src"], subject_to=head.subject, **options)
 
 
-def test_after_morphs_mni_coordinates_are_those_of_the_target(small, evokeds):
+def test_mni_coordinates_after_morphs_and_a_named_warning(small, evokeds, monkeypatch):
     """The subjects' MRI frames lie 2 cm from the target's, as real ones do."""
     fwd = small.fwd.copy()
     fwd["mri_head_t"]["trans"][2, 3] += 0.02
     morph = morph_to(small, small)
-    mean = mne_reml.apply_group(evokeds[:2], fwd, small.noise_cov, morph, calibration=None).mean
+    verdicts = iter([[], ["It is poor."]])
+    monkeypatch.setattr("mne_reml.group.subjects.faults_of", lambda *_: next(verdicts))
+    with pytest.warns(RuntimeWarning, match="Subject 1: It is poor"):
+        mean = mne_reml.apply_group(evokeds[:2], fwd, small.noise_cov, morph, calibration=None).mean
     row = mean.source_table(subjects_dir=small.subjects_dir).iloc[0]
     expected = mne.vertex_to_mni(row.vertex, 0, small.subject, small.subjects_dir)
     assert_allclose([row.mni_x_mm, row.mni_y_mm, row.mni_z_mm], expected, atol=0.01)
@@ -101,10 +107,3 @@ def test_a_morph_to_fewer_vertices_leaves_no_location_behind(small, eeg):
     frame = Frame.of(subjects, [morph_to(eeg, small)] * 2)
     own = Frame.of(subjects, [None, None]).positions[0]
     assert np.linalg.norm(frame.positions[0] - own, axis=1).max() < 0.005
-
-
-def test_a_poor_fit_is_named(small, evokeds, monkeypatch):
-    verdicts = iter([[], ["It is poor."]])
-    monkeypatch.setattr("mne_reml.group.subjects.faults_of", lambda *_: next(verdicts))
-    with pytest.warns(RuntimeWarning, match="Subject bo: It is poor"):
-        mne_reml.apply_group(evokeds[:2], small.fwd, names=["ann", "bo"], calibration=None)
