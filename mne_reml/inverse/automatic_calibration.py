@@ -66,14 +66,18 @@ class Calibrator:
             if not any(isinstance(prior, cls) for prior in priors):
                 self._judges.append(NAMED[name])
 
-    def for_data(self, recording: Recording, inference: Inference) -> Calibration:
-        """Return the calibration for a fitted recording, simulating if need be."""
-        likeness = self.judge(recording, inference)
-        simulate = partial(self.simulate, likeness, recording, None, self.seed, self.n_jobs)
+    def for_data(self, recording: Recording, inference: Inference, own: Calibrator) -> Calibration:
+        """Return the calibration for a fitted recording, simulating if need be.
+
+        ``own`` is the calibrator of the channels that the recording has left. A few channels more
+        or less do not change a calibration, so only trials, which lend their noise, need its own.
+        """
+        likeness = own.judge(recording, inference)
+        arguments = likeness, recording, None, self.seed, self.n_jobs
         if recording.negated is not None:
-            return simulate()
+            return own.simulate(*arguments)
         if likeness not in self._kept:
-            self._kept[likeness] = simulate()
+            self._kept[likeness] = self.simulate(*arguments)
         return self._kept[likeness]
 
     def judge(self, recording: Recording, inference: Inference) -> Likeness:

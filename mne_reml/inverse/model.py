@@ -216,7 +216,8 @@ class InverseModel(Summarized):
         evidence = Lazy(partial(log_evidence, workspace, self.priors, *fitted, self._seed))
         calibration: Lazy[Calibration | None]
         if isinstance(self._calibration, str):
-            calibration = Lazy(partial(self._calibrator_for(recording).for_data, *fitted))
+            own = self._calibrator_for(recording)
+            calibration = Lazy(partial(self._calibrator.for_data, *fitted, own))
         else:
             calibration = Lazy.known(self._calibration)
         focal = next((prior for prior in self.priors if isinstance(prior, Focal)), None)
