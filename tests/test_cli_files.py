@@ -122,5 +122,6 @@ def test_an_ica_with_nothing_in_exclude(both, cleaned, close):
         return mne_reml.apply_inverse(evoked, both.fwd, "identity", **options).data
 
     close(invert(forgetful, cov), invert(ica, cov))
-    # Where nothing shows what it removed, it is as if it had not been passed.
-    close(invert(forgetful, both.noise_cov), invert(None, both.noise_cov))
+    # Where the covariance does not show what it removed, the data do.
+    told, found, ignored = (invert(each, both.noise_cov) for each in (ica, forgetful, None))
+    assert np.linalg.norm(found - told) < 0.5 * np.linalg.norm(ignored - told)

@@ -14,7 +14,7 @@ _LEVELS = np.r_[np.linspace(0, 0.95, 20), 0.99]
 _NOMINAL_Z = special.ndtri(0.5 + _LEVELS / 2)
 _SUPPORTS = np.array([0, 0.1, 0.3, 0.6, 1.0, 1.5, 2.0])
 _CHANCE = 2.5  # standard errors, by which one of six strata may well stray at some level
-_PRIOR_SOURCES = 5.0  # at each support, which exist as often as the posterior says
+_PRIOR_SOURCES = 10.0  # at each support, which exist as often as the posterior says
 
 
 def fit_maps(tallies: Sequence[Tally], parcels: np.ndarray, pooled: bool = False) -> LevelMaps:
