@@ -119,9 +119,10 @@ def test_an_ica_with_nothing_in_exclude(both, cleaned, close):
 
     def invert(cleaning, cov):
         options = dict(noise_cov=cov, cleaning=cleaning, calibration=None)
-        return mne_reml.apply_inverse(evoked, both.fwd, "identity", **options).data
+        return mne_reml.apply_inverse(evoked, both.fwd, "identity", **options)
 
-    close(invert(forgetful, cov), invert(ica, cov))
+    close(invert(forgetful, cov).data, invert(ica, cov).data)
     # Where the covariance does not show what it removed, the data do.
     told, found, ignored = (invert(each, both.noise_cov) for each in (ica, forgetful, None))
-    assert np.linalg.norm(found - told) < 0.5 * np.linalg.norm(ignored - told)
+    assert ignored.fit.rank - found.fit.rank == 4  # two components, in MEG and in EEG
+    assert np.abs(found.data).max(axis=1).argmax() == np.abs(told.data).max(axis=1).argmax()

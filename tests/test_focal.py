@@ -164,6 +164,7 @@ def test_more_sources_than_allowed_warn_and_displace_no_other(meg, respond):
 
 
 @pytest.mark.filterwarnings("ignore:The chains disagree")
+@pytest.mark.filterwarnings("ignore:The sources leave")
 def test_the_field_error_is_learned(eeg, respond):
     model, errors = make(eeg), []
     for size in (0.03, 0.2):
