@@ -145,7 +145,7 @@ class Uncertainty:
             raise ValueError(f"n_draws must be a positive integer, got {count!r}.")
         check_limit("draws", int(count))
         wide, seed = self._is_wide(calibrated), as_seed(random_state)
-        if not wide and not isinstance(self.view.base, GroupMean):
+        if not wide and not self.is_group:
             return map(self._in_view, self._batches(int(count), False, seed))
         with one_thread():
             own, wanted = self._quantiles(wide), self._calibrated(wide)

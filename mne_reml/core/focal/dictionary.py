@@ -70,6 +70,7 @@ class Dictionary:
         """Make patches along a graph of the locations; hints are maps (n_locations,)."""
         radii = np.sort(np.asarray(extents, float))
         profiles = _profiles(graph, radii)
+        centroids, net_normals = profiles @ lead.positions, profiles @ lead.normals
         gain = lead.gain[:, :, : lead.n_leading].astype(np.float32)
         single = profiles.astype(np.float32)
         fields = (single @ (lead.normals[:, None].astype(np.float32) @ gain)[:, 0])[:, None]
@@ -82,7 +83,7 @@ class Dictionary:
             np.arange(n_tightenings) - 1.0
         )
         if lead.loose.any():
-            slack = tangents(unit(profiles @ lead.normals)) * looseness[:, None, None]
+            slack = tangents(unit(net_normals)) * looseness[:, None, None]
             pooled = (single @ gain.reshape(len(gain), -1)).reshape(len(fields), 3, -1)
             fields = np.concatenate([fields, slack.astype(np.float32) @ pooled], axis=1)
         # Weak currents are commoner than strong ones, so a source of given visibility
@@ -99,9 +100,9 @@ class Dictionary:
         return cls(
             radii,
             profiles,
-            KDTree(lead.positions).query(profiles @ lead.positions)[1],
-            KDTree(profiles @ lead.positions),
-            profiles @ lead.normals,
+            KDTree(lead.positions).query(centroids)[1],
+            KDTree(centroids),
+            net_normals,
             slack,
             tightenings,
             fields,
