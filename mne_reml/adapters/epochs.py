@@ -127,7 +127,7 @@ def read_trials(
 ) -> Recording:
     """Reduce any amount of data to a bounded number of samples with the same covariance."""
     if isinstance(inst, mne.io.BaseRaw):
-        inst, tmin, tmax = _segments(inst, tmin, tmax), None, None
+        inst, tmin, tmax = raw_segments(inst, tmin, tmax), None, None
     check_limit("samples", len(inst.times))
     sfreq, stream = inst.info["sfreq"], trials(inst, screen.sensors)
     window = time_window(inst.times, sfreq, tmin, tmax)
@@ -158,7 +158,7 @@ def read_trials(
     )
 
 
-def _segments(raw: mne.io.BaseRaw, tmin: float | None, tmax: float | None) -> mne.Epochs:
+def raw_segments(raw: mne.io.BaseRaw, tmin: float | None, tmax: float | None) -> mne.Epochs:
     """Cut a span into equal epochs, which are read on demand; bad spans are left out."""
     sfreq = raw.info["sfreq"]
     span = time_window(raw.times, sfreq, tmin, tmax)

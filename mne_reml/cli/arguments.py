@@ -11,6 +11,7 @@ from .compare import run_compare
 from .demo import run_demo
 from .fit import run_fit
 from .group import run_group
+from .power import run_power
 from .study import BIDS_KEYS
 
 _PRIOR_HELP = "focal, identity, smoothness, prelocalization, beamformer, or a .label file"
@@ -67,6 +68,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("--report", metavar="HTML", help="also write an MNE report")
     add("--overwrite", action="store_true", help="replace existing files")
 
+    _add_power_arguments(
+        command("power", run_power, "rest_raw.fif --template --band 8 13 -o alpha")
+    )
     _add_group_arguments(command("group", run_group, "sub-*-epo.fif --template -o results"))
 
     example = "s1-ave.fif s1-fwd.fif --model plain identity --model v1 identity lh.V1.label"
@@ -93,15 +97,66 @@ def _add_data_arguments(parser: argparse.ArgumentParser) -> Callable[..., Any]:
     """Add those of the data and the head, and return what adds further ones of the data."""
     data, head = parser.add_argument_group("data"), parser.add_argument_group("head")
     data.add_argument("data", metavar="DATA", help="trials (-epo.fif) or averages (-ave.fif)")
-    add = head.add_mutually_exclusive_group(required=True).add_argument
-    add("forward", nargs="?", metavar="FWD", help="the forward model (-fwd.fif)")
-    add("--template", action="store_true", help="with no MRI: fit a template head to the sensors")
-    _add_template_arguments(head.add_argument)
+    _add_head_arguments(head)
     add = data.add_argument
     add("--cov", help="the noise covariance (default: learned from the trials or the baseline)")
     add("--ica", help="an ICA that was already applied to the data, for the forward to match")
     _add_window_arguments(add)
     return add
+
+
+def _add_head_arguments(head: Any) -> None:
+    add = head.add_mutually_exclusive_group(required=True).add_argument
+    add("forward", nargs="?", metavar="FWD", help="the forward model (-fwd.fif)")
+    add("--template", action="store_true", help="with no MRI: fit a template head to the sensors")
+    _add_template_arguments(head.add_argument)
+
+
+def _add_error_argument(add: Callable[..., Any]) -> None:
+    add(
+        "--forward-error",
+        action="extend",
+        nargs="+",
+        type=_error_value,
+        metavar="NAME=VALUE",
+        help="how wrong the head may be: shift (m), rotation and orientation (degrees), amplitude "
+        "(a share). The rest keep their defaults, an ordinary lab's or the template's",
+    )
+
+
+def _add_power_arguments(parser: argparse.ArgumentParser) -> None:
+    # What fit and compare can set, and power has no use for.
+    parser.set_defaults(prior=None, stationary=False, baseline=None)
+    add = parser.add_argument_group("data").add_argument
+    add("data", metavar="DATA", help="trials (-epo.fif) or a continuous recording")
+    add("--band", nargs=2, type=float, required=True, metavar=("FMIN", "FMAX"), help="in Hz")
+    add("--cov", help="an empty room's covariance (default: none is needed)")
+    add("--ica", help="an ICA that was already applied to the data, for the forward to match")
+    add("--condition", help="the trials' event name or tag (default: all trials)")
+    _add_window_arguments(add, baseline=False)
+    add = parser.add_argument_group("ratio", "At most one of these.").add_argument
+    add(
+        "--contrast", nargs=2, metavar=("A", "B"), help="two conditions of the trials, for A over B"
+    )
+    add("--over", metavar="DATA", help="another file, to divide by its power")
+    add(
+        "--baseline",
+        dest="ratio_baseline",
+        nargs=2,
+        type=_number_or_none,
+        metavar=("TMIN", "TMAX"),
+        help="another window, to divide by its power, as in: --baseline none 0",
+    )
+    _add_head_arguments(parser.add_argument_group("head"))
+    _add_source_arguments(add := parser.add_argument_group("model").add_argument)
+    _add_error_argument(add)
+    add = parser.add_argument_group("output").add_argument
+    add("-o", "--output", required=True, metavar="OUT", help="-stc.h5 is added unless it ends .h5")
+    add("--table", metavar="CSV", help="also write the table of sources")
+    add("--labels", action="extend", nargs="+", metavar="LABEL", help=".label files")
+    add("--label-table", metavar="CSV", help="write their values and intervals there")
+    add("--picture", metavar="PNG", help="also draw the map on the cortex")
+    add("--overwrite", action="store_true", help="replace existing files")
 
 
 def _add_group_arguments(parser: argparse.ArgumentParser) -> None:
@@ -148,15 +203,16 @@ def _add_template_arguments(add: Callable[..., Any]) -> None:
     add("--subjects-dir", metavar="DIR", help="the anatomy (default: SUBJECTS_DIR, or the cache)")
 
 
-def _add_window_arguments(add: Callable[..., Any]) -> None:
+def _add_window_arguments(add: Callable[..., Any], baseline: bool = True) -> None:
     add("--channels", choices=("meg", "grad", "mag", "eeg"), help="use only these (default: all)")
-    add(
-        "--baseline",
-        nargs=2,
-        type=_number_or_none,
-        metavar=("TMIN", "TMAX"),
-        help="correct for this baseline first, as in: --baseline none 0",
-    )
+    if baseline:
+        add(
+            "--baseline",
+            nargs=2,
+            type=_number_or_none,
+            metavar=("TMIN", "TMAX"),
+            help="correct for this baseline first, as in: --baseline none 0",
+        )
     add("--tmin", type=float, help="the start of the window, in seconds")
     add("--tmax", type=float, help="its end, in seconds")
 
@@ -180,15 +236,7 @@ def _add_estimate_arguments(add: Callable[..., Any]) -> None:
         help="simulate, which takes most of the time; leave intervals raw; or read a "
         "calibration's .h5 file (default: auto)",
     )
-    add(
-        "--forward-error",
-        action="extend",
-        nargs="+",
-        type=_error_value,
-        metavar="NAME=VALUE",
-        help="how wrong the head may be: shift (m), rotation and orientation (degrees), amplitude "
-        "(a share). The rest keep their defaults, an ordinary lab's or the template's",
-    )
+    _add_error_argument(add)
     add("--pick-ori", choices=("auto", "normal", "vector"), default="auto", help="(default: auto)")
 
 

@@ -38,25 +38,32 @@ def input_files(args: argparse.Namespace) -> list[str]:
 
 def read_data(args: argparse.Namespace, conditions: Sequence[str | None]) -> Data:
     """Read some conditions and all that goes with them, or build the template for them."""
+    say("Reading ...")
+    content = read_file(read_averages_or_trials, args.data, "evoked response or epochs")
+    return data_of(
+        args, dict(zip(conditions, choose_responses(content, conditions, args), strict=True))
+    )
+
+
+def data_of(args: argparse.Namespace, named: dict[str | None, Response]) -> Data:
+    """Read all that goes with some data, or build the template for them."""
     if not args.template and (args.spacing or args.montage):
         raise ValueError("--spacing and --montage go with --template. A forward has its own.")
-    say("Reading ...")
-    content = _read(read_averages_or_trials, args.data, "evoked response or epochs")
-    responses = choose_responses(content, conditions, args)
     options = {
         name: getattr(args, name) for name in ("tmin", "tmax", "depth", "stationary", "n_jobs")
     }
-    options["noise_cov"] = None if args.cov is None else _read(mne.read_cov, args.cov, "covariance")
+    options["noise_cov"] = (
+        None if args.cov is None else read_file(mne.read_cov, args.cov, "covariance")
+    )
     if args.ica is not None:
-        options["cleaning"] = _read(mne.preprocessing.read_ica, args.ica, "ICA")
+        options["cleaning"] = read_file(mne.preprocessing.read_ica, args.ica, "ICA")
     options |= {"loose": "auto" if args.loose is None else args.loose, "random_state": args.seed}
-    named = dict(zip(conditions, responses, strict=True))
     if not args.template:
-        fwd = _read(mne.read_forward_solution, args.forward, "forward model")
+        fwd = read_file(mne.read_forward_solution, args.forward, "forward model")
         return Data(named, fwd, None, args.subjects_dir or mne.get_config("SUBJECTS_DIR"), options)
     say("Fitting the template head ...")
     head = mne_reml.datasets.template_head(
-        responses[0].info, args.spacing, subjects_dir=args.subjects_dir
+        next(iter(named.values())).info, args.spacing, subjects_dir=args.subjects_dir
     )
     return Data(named, head.fwd, head, head.subjects_dir, options)
 
@@ -71,7 +78,7 @@ def read_morph(name: str, data: Data) -> mne.SourceMorph:
     space = read_space(data.fwd)
     with log_level("warning"):
         if name.endswith(".h5"):
-            morph = _read(mne.read_source_morph, name, "morph")
+            morph = read_file(mne.read_source_morph, name, "morph")
         elif data.subjects_dir and (Path(data.subjects_dir).expanduser() / name).is_dir():
             morph = mne.compute_source_morph(
                 data.fwd["src"], subject_to=name, subjects_dir=data.subjects_dir
@@ -91,13 +98,13 @@ def read_priors(names: Sequence[str]) -> list[Any]:
     from ..priors.resolve import resolve_priors
 
     return resolve_priors(
-        [_read(mne.read_label, x, "label") if x.endswith(".label") else x for x in names]
+        [read_file(mne.read_label, x, "label") if x.endswith(".label") else x for x in names]
     )
 
 
 def read_labels(names: Sequence[str]) -> list[mne.Label]:
     """Read label files, each of which names its label."""
-    labels = [_read(mne.read_label, name, "label") for name in names]
+    labels = [read_file(mne.read_label, name, "label") for name in names]
     if len({label.name for label in labels}) < len(labels):
         raise ValueError("Two labels have the same name. Rename a file.")
     return labels
@@ -123,7 +130,8 @@ def changed_error(changes: dict[str, float], data: Data) -> Any:
     return replace(default_error(data.fwd, info.get_channel_types(good or None)), **changes)
 
 
-def _read(reader: Callable[..., Any], name: str, what: str) -> Any:
+def read_file(reader: Callable[..., Any], name: str, what: str) -> Any:
+    """Read a file, and say what it should have held if that fails."""
     path = Path(name).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"The {what} {path} does not exist.")

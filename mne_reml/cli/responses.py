@@ -14,7 +14,9 @@ def read_averages_or_trials(path: Path) -> list[mne.Evoked] | mne.BaseEpochs:
     """Read a file by what it holds, whatever its name."""
     kind = mne.what(path)
     if kind == "raw":
-        raise ValueError("it is a continuous recording. Cut it into epochs first.")
+        raise ValueError(
+            "it is a continuous recording. Cut it into epochs first, or use mne-reml power."
+        )
     return mne.read_epochs(path) if kind == "epochs" else mne.read_evokeds(path)
 
 
@@ -34,16 +36,20 @@ def choose_responses(
             isinstance(first, mne.BaseEpochs) and {*first.selection} & {*second.selection}
         ):
             raise ValueError(f"The conditions {one!r} and {other!r} share trials.")
-    for response in chosen:
-        if args.channels:
-            # Compensated MEG is right only with its reference channels.
-            needs_references = args.channels != "eeg" and "ref_meg" in response
-            response.pick([args.channels, *(["ref_meg"] if needs_references else [])])
-        if args.montage:
-            response.set_montage(_montage(args.montage), match_case=False, on_missing="warn")
-        if args.baseline:
-            response.apply_baseline(tuple(args.baseline), verbose="warning")
-    return chosen
+    return [prepare(response, args) for response in chosen]
+
+
+def prepare(response: Response | mne.io.BaseRaw, args: argparse.Namespace) -> Response:
+    """Give data the channels, the montage and the baseline that were asked for, in place."""
+    if args.channels:
+        # Compensated MEG is right only with its reference channels.
+        needs_references = args.channels != "eeg" and "ref_meg" in response
+        response.pick([args.channels, *(["ref_meg"] if needs_references else [])])
+    if args.montage:
+        response.set_montage(_montage(args.montage), match_case=False, on_missing="warn")
+    if args.baseline:
+        response.apply_baseline(tuple(args.baseline), verbose="warning")
+    return response
 
 
 def _montage(name: str) -> mne.channels.DigMontage:

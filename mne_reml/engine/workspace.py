@@ -100,6 +100,11 @@ class Workspace:
         self._screen = Screen(self.sensors, self.lead, is_measured, unmarked)
         self._set_up()
 
+    @property
+    def screen(self) -> Screen:
+        """What finds the flaws of recordings."""
+        return self._screen
+
     def without(self, flaws: Flaws) -> Workspace:
         """Return the workspace that is blind to bad channels and lost dimensions."""
         whole, key = self._whole, flaws.directions.tobytes()

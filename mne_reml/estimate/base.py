@@ -1,7 +1,7 @@
 """What an estimate with uncertainty can do."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import mne
@@ -11,6 +11,7 @@ from scipy import sparse
 
 from .._io import storage
 from .._io.targets import PathLike, atomic, names_folder
+from .._io.trees import Tree
 from .._utils.logs import log_level
 from .._utils.seeds import RandomState
 from .._utils.summaries import Summarized, counted, time_span
@@ -248,19 +249,11 @@ class UncertainEstimate(Reportable, Summarized):
         verbose : bool, str or int, optional
             As in MNE.
         """
-        name, plain = str(fname), self._plain(self.data)
-        if ftype == "auto":
-            ftype = next((kind for kind in ("stc", "w") if name.endswith(f".{kind}")), "h5")
-        if ftype != "h5":
-            warn(f"A .{ftype} file holds the mean only. Save as .h5 to keep the uncertainty.")
-            with log_level(verbose):
-                plain.save(fname, ftype, overwrite=overwrite)
-            return
-        with atomic(h5_name(name), overwrite) as scratch, log_level(verbose):
-            with log_level("error"):
-                plain.save(scratch, "h5")
-            stored = Stored(self._state(), self._fit, data_checksum(self.data))
-            storage.write(scratch, "source estimate", pack_estimate(stored))
+
+        def tree() -> Tree:
+            return pack_estimate(Stored(self._state(), self._fit, data_checksum(self.data)))
+
+        save_with(tree, self._plain(self.data), fname, ftype, overwrite, verbose)
 
     def _summary(self) -> dict[str, str]:
         state, whose = self._state(), f" of {self.subject}" if self.subject else ""
@@ -273,6 +266,29 @@ class UncertainEstimate(Reportable, Summarized):
         if self._fit is not None and not self._fit.converged:
             summary["Fit"] = "not converged"
         return summary
+
+
+def save_with(
+    tree: Callable[[], Tree],
+    plain: PlainEstimate,
+    fname: PathLike,
+    ftype: str,
+    overwrite: bool,
+    verbose: bool | str | int | None,
+) -> None:
+    """Write a plain estimate as MNE does, and beside it a tree, if the format has room for one."""
+    name = str(fname)
+    if ftype == "auto":
+        ftype = next((kind for kind in ("stc", "w") if name.endswith(f".{kind}")), "h5")
+    if ftype != "h5":
+        warn(f"A .{ftype} file holds the mean only. Save as .h5 to keep the uncertainty.")
+        with log_level(verbose):
+            plain.save(fname, ftype, overwrite=overwrite)
+        return
+    with atomic(h5_name(name), overwrite) as scratch, log_level(verbose):
+        with log_level("error"):
+            plain.save(scratch, "h5")
+        storage.write(scratch, "source estimate", tree())
 
 
 def ready_morph(morph: mne.SourceMorph, space: Space) -> tuple[mne.SourceMorph, sparse.csr_array]:

@@ -22,8 +22,94 @@ from .claims import Interval, UncertainCourses, summarize
 from .uncertainty import Uncertainty
 
 
-@dataclass(frozen=True, eq=False)
-class Region(UncertainCourses):
+class Area:
+    """What the regions of currents and of power share: their locations."""
+
+    probability: float
+    level: float
+    peak: tuple[int, int]
+    peak_position: np.ndarray
+    radius: float
+    _space: Space
+
+    @property
+    def _remark(self) -> str:
+        return ""
+
+    @property
+    def vertices(self) -> list[np.ndarray]:
+        """The region's vertex numbers, one array a source space as in ``stc.vertices``."""
+        return self._space.vertices
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Its locations in the MRI frame, in metres, shape (size, 3)."""
+        assert self._space.positions is not None
+        return self._space.positions
+
+    @property
+    def size(self) -> int:
+        """The number of its locations."""
+        return len(self._space)
+
+    def to_label(self, name: str | None = None) -> mne.Label | mne.BiHemiLabel:
+        """Return the region as a label of source vertices; ``label.fill(src)`` closes the gaps.
+
+        Parameters
+        ----------
+        name : str, optional
+            The label's name.
+
+        Returns
+        -------
+        mne.Label or mne.BiHemiLabel
+            The latter if the region spans both hemispheres. In a mixed source space, the
+            cortical part only. In a volume, the vertices are grid indices, as in MNE's
+            volume labels.
+        """
+        space, name = self._space, name or f"{self.level:.0%} credible region"
+        by_space = np.split(self.positions, space.starts[1:-1])
+        if space.n_surfaces:
+            parts = list(zip(("lh", "rh"), space.vertices, by_space, strict=False))
+        else:
+            vertices, first = np.unique(np.concatenate(space.vertices), return_index=True)
+            parts = [("lh" if self.peak_position[0] < 0 else "rh", vertices, self.positions[first])]
+        labels = [
+            mne.Label(vertices, positions, hemi=hemi, name=name, subject=space.subject)
+            for hemi, vertices, positions in parts
+            if len(vertices)
+        ]
+        if not labels:
+            raise ValueError("This region has no cortical vertex; use region.vertices.")
+        return labels[0] if len(labels) == 1 else mne.BiHemiLabel(*labels, name=name)
+
+    def __repr__(self) -> str:
+        """Show where the region is and how large."""
+        place = ", ".join(f"{1e3 * x:.0f}" for x in self.peak_position)
+        return (
+            f"<Region | probability {self.probability:.2f}{self._remark}, peak at ({place}) mm, "
+            f"{self.level:.0%} within {self.size} locations, radius {1e3 * self.radius:.1f} mm>"
+        )
+
+
+def place_of(source: Source, space: Space, blur: float, width: float) -> tuple[int, dict[str, Any]]:
+    """Return a source's likeliest location, and the attributes of its region up to a z."""
+    assert space.positions is not None
+    z = source.least_z(space.positions, blur)
+    points, peak = space.positions[z <= width], int(z.argmin())
+    part = int(np.searchsorted(space.starts, peak, side="right")) - 1
+    return peak, {
+        "peak": (part, int(np.concatenate(space.vertices)[peak])),
+        "peak_position": space.positions[peak].copy(),
+        "radius": float(np.linalg.norm(points - points.mean(axis=0), axis=1).max()),
+        "extent": source.extent,
+        "snr": source.snr,
+        "_space": space.subset(np.flatnonzero(z <= width)),
+    }
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Region(UncertainCourses, Area):
     """The locations that hold one source's centre with probability ``level``, if it exists.
 
     Its bands, draws and peaks are those of ``time_course``, also given that the source exists.
@@ -78,6 +164,10 @@ class Region(UncertainCourses):
     def _row_names(self) -> list[str]:
         return ["moment"]
 
+    @property
+    def _remark(self) -> str:
+        return "" if self.n_subjects is None else f" in {counted(self.n_subjects, 'subject')}"
+
     def extent_interval(self, level: float = 0.95) -> Interval:
         """Return the source's own radius, which MEG and EEG tell only roughly.
 
@@ -96,62 +186,6 @@ class Region(UncertainCourses):
         radii = [each.extents() for each in own if isinstance(each, Moment)]
         return summarize(np.concatenate(radii or [np.zeros(1)]), level, self.extent)
 
-    @property
-    def vertices(self) -> list[np.ndarray]:
-        """The region's vertex numbers, one array a source space as in ``stc.vertices``."""
-        return self._space.vertices
-
-    @property
-    def positions(self) -> np.ndarray:
-        """Its locations in the MRI frame, in metres, shape (size, 3)."""
-        assert self._space.positions is not None
-        return self._space.positions
-
-    @property
-    def size(self) -> int:
-        """The number of its locations."""
-        return len(self._space)
-
-    def to_label(self, name: str | None = None) -> mne.Label | mne.BiHemiLabel:
-        """Return the region as a label of source vertices; ``label.fill(src)`` closes the gaps.
-
-        Parameters
-        ----------
-        name : str, optional
-            The label's name.
-
-        Returns
-        -------
-        mne.Label or mne.BiHemiLabel
-            The latter if the region spans both hemispheres. In a mixed source space, the
-            cortical part only. In a volume, the vertices are grid indices, as in MNE's
-            volume labels.
-        """
-        space, name = self._space, name or f"{self.level:.0%} credible region"
-        by_space = np.split(self.positions, space.starts[1:-1])
-        if space.n_surfaces:
-            parts = list(zip(("lh", "rh"), space.vertices, by_space, strict=False))
-        else:
-            vertices, first = np.unique(np.concatenate(space.vertices), return_index=True)
-            parts = [("lh" if self.peak_position[0] < 0 else "rh", vertices, self.positions[first])]
-        labels = [
-            mne.Label(vertices, positions, hemi=hemi, name=name, subject=space.subject)
-            for hemi, vertices, positions in parts
-            if len(vertices)
-        ]
-        if not labels:
-            raise ValueError("This region has no cortical vertex; use region.vertices.")
-        return labels[0] if len(labels) == 1 else mne.BiHemiLabel(*labels, name=name)
-
-    def __repr__(self) -> str:
-        """Show where the region is and how large."""
-        place = ", ".join(f"{1e3 * x:.0f}" for x in self.peak_position)
-        shown = "" if self.n_subjects is None else f" in {counted(self.n_subjects, 'subject')}"
-        return (
-            f"<Region | probability {self.probability:.2f}{shown}, peak at ({place}) mm, "
-            f"{self.level:.0%} within {self.size} locations, radius {1e3 * self.radius:.1f} mm>"
-        )
-
 
 def credible_regions(
     uncertainty: Uncertainty, times: np.ndarray, level: float, calibrated: bool
@@ -167,7 +201,6 @@ def credible_regions(
         raise ValueError("Ask for regions before morph or in_label; region.to_label() morphs.")
     regions, maps = [], uncertainty.maps(calibrated and bool(uncertainty.sources))
     for source in uncertainty.sources:
-        assert space.positions is not None
         blur, width, probability = 0.0, nominal, source.probability
         if isinstance(base, GroupMean):
             # About half the variance of a head's error is the model's, and the same in all.
@@ -179,10 +212,7 @@ def credible_regions(
         elif isinstance(maps, WidthTable):
             blur = float(np.hypot(maps.blur, maps.blur_of_extent * source.extent))
             width = maps.region_z(nominal, source.snr)
-        z = source.least_z(space.positions, blur)
-        inside = space.subset(np.flatnonzero(z <= width))
-        points, peak = space.positions[z <= width], int(z.argmin())
-        part = int(np.searchsorted(space.starts, peak, side="right")) - 1
+        peak, place = place_of(source, space, blur, width)
         normal, n_subjects = np.zeros(3) if space.normals is None else space.normals[peak], None
         moment: Moment | GroupMean
         if isinstance(base, GroupMean):
@@ -196,19 +226,14 @@ def credible_regions(
         of_moment = replace(view, base=moment, offset=0.0)
         regions.append(
             Region(
-                probability,
-                level,
-                (part, int(np.concatenate(space.vertices)[peak])),
-                space.positions[peak].copy(),
-                float(np.linalg.norm(points - points.mean(axis=0), axis=1).max()),
-                source.extent,
-                source.snr,
-                direction,
-                of_moment.mean()[0],
-                times.copy(),
-                n_subjects,
-                inside,
-                replace(uncertainty, view=of_moment, lender=None),
+                probability=probability,
+                level=level,
+                orientation=direction,
+                time_course=of_moment.mean()[0],
+                times=times.copy(),
+                n_subjects=n_subjects,
+                _uncertainty=replace(uncertainty, view=of_moment, lender=None),
+                **place,
             )
         )
     return regions

@@ -48,14 +48,14 @@ def pack_estimate(stored: Stored) -> Tree:
     tree: Tree = {"checksum": stored.checksum}
     if stored.state is not None:
         uncertainty, space = stored.state
-        tree |= {"uncertainty": _pack_uncertainty(uncertainty), "space": _pack_space(space)}
+        tree |= {"uncertainty": _pack_uncertainty(uncertainty), "space": pack_space(space)}
     return tree | {"fit": optional(_pack_fit, stored.fit)}
 
 
 def unpack_estimate(tree: Tree) -> Stored:
     """Undo :func:`pack_estimate`."""
     uncertainty = optional(_unpack_uncertainty, tree.get("uncertainty"))
-    state = None if uncertainty is None else (uncertainty, _unpack_space(tree["space"]))
+    state = None if uncertainty is None else (uncertainty, unpack_space(tree["space"]))
     return Stored(state, optional(_unpack_fit, tree.get("fit")), tree["checksum"])
 
 
@@ -74,27 +74,30 @@ def _unpack_fit(tree: Tree) -> Fit:
     return Fit(evidence=Lazy.known((evidence, error, likelihood)), response=response, **fields)
 
 
-def _pack_space(space: Space) -> Tree:
+def pack_space(space: Space) -> Tree:
+    """Return the tree of some locations."""
     sizes = {"vertices": list(space.vertices), "n_surfaces": space.n_surfaces}
     return sizes | attributes(space, _SPACE_IF_KNOWN)
 
 
-def _unpack_space(tree: Tree) -> Space:
+def unpack_space(tree: Tree) -> Space:
+    """Undo :func:`pack_space`."""
     known = {name: tree.get(name) for name in _SPACE_IF_KNOWN}
     return Space(tree["vertices"], tree["n_surfaces"], **known)
 
 
-def _pack_source(source: Source | None) -> Tree:
+def pack_source(source: Source | None) -> Tree:
     """Return an empty tree for a subject that lacks a shared source."""
     if isinstance(source, SharedSource):
-        return attributes(source, _SOURCE) | {"members": [*map(_pack_source, source.members)]}
+        return attributes(source, _SOURCE) | {"members": [*map(pack_source, source.members)]}
     return {} if source is None else attributes(source, _SOURCE)
 
 
-def _unpack_source(tree: Tree) -> Source:
+def unpack_source(tree: Tree) -> Source:
+    """Undo :func:`pack_source`."""
     if "members" not in tree:
         return Source(**entries(tree, _SOURCE))
-    members = [_unpack_source(member) if member else None for member in tree["members"]]
+    members = [unpack_source(member) if member else None for member in tree["members"]]
     return SharedSource(members=members, **entries(tree, _SOURCE))
 
 
@@ -102,10 +105,10 @@ def _pack_uncertainty(uncertainty: Uncertainty) -> Tree:
     sources = uncertainty.sources
     return {
         "view": pack_view(uncertainty.view),
-        "origin": _pack_space(uncertainty.origin),
+        "origin": pack_space(uncertainty.origin),
         "calibration": optional(pack_calibration, uncertainty.calibration()),
         "snr": uncertainty.snr,
-        "sources": None if sources is None else [*map(_pack_source, sources)],
+        "sources": None if sources is None else [*map(pack_source, sources)],
         "averaged": uncertainty.averaged,
         "lender": optional(_pack_uncertainty, uncertainty.lender),
     }
@@ -115,10 +118,10 @@ def _unpack_uncertainty(tree: Tree) -> Uncertainty:
     sources = tree.get("sources")
     return Uncertainty(
         view=unpack_view(tree["view"]),
-        origin=_unpack_space(tree["origin"]),
+        origin=unpack_space(tree["origin"]),
         calibration=Lazy.known(optional(unpack_calibration, tree.get("calibration"))),
         snr=tree["snr"],
-        sources=None if sources is None else [*map(_unpack_source, sources)],
+        sources=None if sources is None else [*map(unpack_source, sources)],
         averaged=tree["averaged"],
         lender=optional(_unpack_uncertainty, tree.get("lender")),
     )

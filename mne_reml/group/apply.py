@@ -12,6 +12,7 @@ from .._utils.logs import log_level
 from .._utils.parallel import one_thread, run_all
 from .._utils.seeds import RandomState, as_seed
 from .._utils.summaries import counted, some_names, time_span
+from ..adapters.bands import Window
 from ..adapters.evoked import Response, time_window
 from ..adapters.forward import Loose
 from ..adapters.sensors import Rank
@@ -21,6 +22,7 @@ from ..inverse.conditions import Conditions, Evokeds, name_conditions
 from ..inverse.options import CalibrationChoice, Options, Verbose, checked_calibration
 from ..simulation.fields import ForwardError
 from .frame import Frame
+from .power import GroupPower, GroupPowerConditions, named_data
 from .results import Group, GroupConditions
 from .subjects import MOST_COURSES, Subject, Survey
 
@@ -36,6 +38,9 @@ def apply_group(
     names: Sequence[str] | None = None,
     tmin: float | None = None,
     tmax: float | None = None,
+    fmin: float | None = None,
+    fmax: float | None = None,
+    baseline: Window | None = None,
     loose: Loose = "auto",
     depth: float | None = 0.8,
     pick_ori: str = "auto",
@@ -45,7 +50,7 @@ def apply_group(
     random_state: RandomState = 0,
     n_jobs: int | None = None,
     verbose: Verbose = None,
-) -> Group | GroupConditions:
+) -> Group | GroupConditions | GroupPower | GroupPowerConditions:
     """Estimate the sources of several subjects, and of the population that they come from.
 
     Each subject is fitted alone, and then again under a prior that prefers the places and the
@@ -67,6 +72,9 @@ def apply_group(
         Of the subjects, for tables, reports and errors. By default they are numbered from 0.
     tmin, tmax, loose, depth, pick_ori, rank, calibration, forward_error, random_state
         As in :func:`apply_inverse`, for every subject.
+    fmin, fmax, baseline : optional
+        With a band, estimate its power instead, as :meth:`InverseModel.band_power` does. Each
+        response is then Raw or Epochs, or a dict of those, and subjects are fitted one by one.
     n_jobs : int, optional
         Workers for the subjects, on joblib's current backend. The result does not depend on them.
     verbose : bool, str or int, optional
@@ -74,8 +82,9 @@ def apply_group(
 
     Returns
     -------
-    Group or GroupConditions
+    Group, GroupConditions, GroupPower or GroupPowerConditions
         The second, which gives a group for each condition or contrast, if there are conditions.
+        The last two likewise, with a band.
     """
     if not isinstance(responses, list | tuple) or len(responses) < 2:
         raise ValueError(
@@ -83,7 +92,13 @@ def apply_group(
         )
     is_plain = isinstance(responses[0], mne.Evoked | mne.BaseEpochs)
     who = _checked_names(names, len(responses))
-    named = _checked(responses, who, tmin, tmax)
+    is_band = fmin is not None or fmax is not None
+    if not is_band and (baseline is not None or isinstance(responses[0], mne.io.BaseRaw)):
+        raise ValueError("Raw data and baseline= are for power in a band: pass fmin and fmax.")
+    if is_band:
+        named = named_data(responses, who, baseline is not None)
+    else:
+        named = _checked(responses, who, tmin, tmax)
     fwds, covs, morphs = (
         _for_each(value, len(named), name)
         for value, name in ((fwds, "fwds"), (noise_covs, "noise_covs"), (morphs, "morphs"))
@@ -104,6 +119,9 @@ def apply_group(
         subjects.append(Subject(name, own, fwd, replace(options, noise_cov=cov), (tmin, tmax)))
     with log_level(verbose), one_thread():
         frame = Frame.of(subjects, morphs)
+        if is_band:
+            power = GroupPowerConditions(subjects, frame, (fmin, fmax), baseline)
+            return power[None] if None in power else power
         jobs = [(subject,) for subject in subjects]
         surveys = run_all(Subject.survey, jobs, n_jobs, "Fitting subjects alone")
         group = fit_together(subjects, frame, surveys, n_jobs)

@@ -184,11 +184,10 @@ class Group(Summarized):
         Normal currents may agree in their sign, or as dipoles; each is as likely as the other.
         """
         common, views = np.asarray(self._frame.space.positions), []
-        lobes = common[spread_out(common, _N_LOBES)[0]]
         with one_thread():
             for (own, space), positions in zip(self._states, self._frame.positions, strict=True):
                 currents = own.view.mean().reshape(len(space), -1)
-                weights = np.exp(-0.5 * (cdist(lobes, positions) / _LOBE) ** 2)
+                weights = lobe_weights(common, positions)
                 views.append([(weights @ currents).ravel()])
                 if currents.shape[1] == len(self._times):
                     dipoles = weights * np.asarray(space.normals).T[:, None]
@@ -285,3 +284,9 @@ def _pooled(fits: Sequence[Fit], response: Lazy[float]) -> Fit:
     return replace(
         fit, response=response, field_error=mean("field_error"), unexplained=mean("unexplained")
     )
+
+
+def lobe_weights(common: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Weigh positions (n, 3) in a few dozen lobes of the common locations, shape (n_lobes, n)."""
+    lobes = common[spread_out(common, _N_LOBES)[0]]
+    return np.exp(-0.5 * (cdist(lobes, positions) / _LOBE) ** 2)

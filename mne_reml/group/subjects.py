@@ -1,6 +1,7 @@
 """Fit one subject of a group: alone, and under the prior that the others give it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
@@ -113,12 +114,20 @@ class Subject:
             return model._fit_jointly(recording, None)
 
     def _read(self) -> tuple[InverseModel, Recording]:
-        responses = list(self.responses.values())
+        with self.in_errors(), log_level("warning"):
+            model = self.model()
+            recording = model._workspace.read_together([*self.responses.values()], *self.window)
+            return model, replace(recording, courses=self.courses)
+
+    def model(self) -> InverseModel:
+        """Build the subject's model."""
+        workspace = Workspace(next(iter(self.responses.values())).info, self.fwd, self.options)
+        return InverseModel(workspace, [Focal(self.hint), Identity()], self.options)
+
+    @contextmanager
+    def in_errors(self) -> Iterator[None]:
+        """Name the subject in any error of its input."""
         try:
-            with log_level("warning"):
-                workspace = Workspace(responses[0].info, self.fwd, self.options)
-                model = InverseModel(workspace, [Focal(self.hint), Identity()], self.options)
-                recording = workspace.read_together(responses, *self.window)
-                return model, replace(recording, courses=self.courses)
+            yield
         except (TypeError, ValueError) as error:
             raise type(error)(f"Subject {self.name}: {error}") from error

@@ -2,34 +2,42 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import mne
 import numpy as np
 from mne.utils import logger
+from numpy.typing import ArrayLike
 
 from .._utils.lazy import Lazy
 from .._utils.logs import log_level
 from .._utils.parallel import one_thread
 from .._utils.seeds import as_seed
 from .._utils.summaries import Summarized, counted
+from ..adapters.bands import Continuous, Rhythmic, Window
 from ..adapters.evoked import Recording, Response
 from ..calibration.record import Calibration
 from ..engine.evidence import log_evidence
 from ..engine.inference import Inference, infer
 from ..engine.workspace import Workspace
 from ..estimate.classes import Estimate
+from ..estimate.power_labels import LabelPower
 from ..priors import Focal, Prior
 from ..simulation.fields import ForwardError
 from .automatic_calibration import Calibrator
+from .band_power import band_power
 from .calibration_fit import check_calibration
 from .conditions import Conditions, Evokeds, name_conditions
 from .fit_report import report_fit, warn_of_faults
 from .forward_note import default_error
 from .joint import JointFit
 from .kernel import Kernel
+from .label_kernel import LabelKernel
+from .label_spectra import label_psd, label_tfr
 from .options import DEFAULTS, Options, Verbose, checked_calibration
 from .record import record_fit, record_model
+from .rhythms import Rhythms
 
 
 class InverseModel(Summarized):
@@ -190,6 +198,156 @@ class InverseModel(Summarized):
                     [*named.values()], tmin, tmax, band, weights is not None
                 )
             return Kernel.of(self._fit_jointly(recording, weights))
+
+    def band_power(
+        self,
+        inst: Rhythmic | Mapping[Any, Rhythmic],
+        fmin: float | None = None,
+        fmax: float | None = None,
+        *,
+        tmin: float | None = None,
+        tmax: float | None = None,
+        baseline: Window | None = None,
+        verbose: Verbose = None,
+    ) -> Any:
+        """Estimate the sources' power in a band of frequencies, or its change.
+
+        Ongoing activity is the signal here, so make the model with no ``noise_cov``, or with an
+        empty room's.
+
+        Parameters
+        ----------
+        inst : Raw, Epochs, Covariance, CrossSpectralDensity, or a dict of these
+            Raw and Epochs are read piece by piece, without their annotated bad spans. A covariance
+            must be of data that were filtered to the band. A dict names conditions, which get one
+            prior.
+        fmin, fmax : float, optional
+            In Hz, both included.
+        tmin, tmax : float, optional
+            The window, in seconds.
+        baseline : tuple of float or None, optional
+            Another window of the same data. The result is then the ratio to its power. None
+            stands for the first sample, and for time zero; ``tmin`` defaults to its end.
+        verbose : bool, str or int, optional
+            As in MNE.
+
+        Returns
+        -------
+        PowerEstimate or PowerConditions
+            An estimate with one sample, in (A·m)² or as a ratio. For a dict, a mapping from names
+            to those, with a ``contrast`` method.
+        """
+        with log_level(verbose), one_thread():
+            return band_power(self._rhythms, inst, (fmin, fmax), (tmin, tmax), baseline)
+
+    def label_psd(
+        self,
+        inst: Continuous,
+        labels: Any,
+        fmin: float | None = 1.0,
+        fmax: float | None = 40.0,
+        *,
+        resolution: float = 1.0,
+        tmin: float | None = None,
+        tmax: float | None = None,
+        verbose: Verbose = None,
+    ) -> LabelPower:
+        """Estimate the spectrum of the mean power in labels, with credible bands.
+
+        Parameters
+        ----------
+        inst : mne.io.Raw or mne.Epochs
+            As in :meth:`band_power`.
+        labels : mne.Label, list of mne.Label, or dict
+            A dict maps names to labels or to masks of shape (n_locations,).
+        fmin, fmax : float or None
+            In Hz, both included.
+        resolution : float
+            The step between frequencies in Hz. It is at least 0.5 for Raw, and one over the
+            window's duration for Epochs.
+        tmin, tmax, verbose
+            As in :meth:`band_power`.
+
+        Returns
+        -------
+        LabelPower
+            In (A·m)²/Hz. Its ``to_mne()`` is an ``mne.time_frequency.SpectrumArray``.
+        """
+        with log_level(verbose), one_thread():
+            return label_psd(self._rhythms, inst, labels, (fmin, fmax), (tmin, tmax), resolution)
+
+    def label_tfr(
+        self,
+        epochs: mne.BaseEpochs,
+        labels: Any,
+        freqs: ArrayLike,
+        *,
+        n_cycles: ArrayLike = 7.0,
+        decim: int | None = None,
+        baseline: Window | None = None,
+        verbose: Verbose = None,
+    ) -> LabelPower:
+        """Estimate the mean power in labels over frequency and time, with credible bands.
+
+        Parameters
+        ----------
+        epochs : mne.Epochs
+            Their power is averaged. For induced power alone, call ``subtract_evoked`` first.
+        labels : mne.Label, list of mne.Label, or dict
+            As in :meth:`label_psd`.
+        freqs : array-like, shape (n_freqs,)
+            Of the Morlet wavelets, in Hz.
+        n_cycles : float or array-like, shape (n_freqs,)
+            Their lengths, as in MNE.
+        decim : int, optional
+            Keep every so many samples. By default about 20 are kept, since each takes a fit.
+        baseline : tuple of float or None, optional
+            A window, to get the ratio to its power at each frequency.
+        verbose : bool, str or int, optional
+            As in MNE.
+
+        Returns
+        -------
+        LabelPower
+            In (A·m)²/Hz, or ratios. Its ``to_mne()`` is an ``mne.time_frequency.AverageTFRArray``.
+        """
+        with log_level(verbose), one_thread():
+            return label_tfr(self._rhythms, epochs, labels, freqs, n_cycles, decim, baseline)
+
+    def make_label_kernel(
+        self,
+        inst: Rhythmic,
+        labels: Any,
+        fmin: float | None = None,
+        fmax: float | None = None,
+        *,
+        tmin: float | None = None,
+        tmax: float | None = None,
+        verbose: Verbose = None,
+    ) -> LabelKernel:
+        """Fit the prior of :meth:`band_power`, and return the map from sensors to labels' currents.
+
+        Parameters
+        ----------
+        inst : Raw, Epochs, Covariance or CrossSpectralDensity
+            To compare conditions, pass them all together.
+        labels : mne.Label, list of mne.Label, or dict
+            As in :meth:`label_psd`.
+        fmin, fmax, tmin, tmax, verbose
+            As in :meth:`band_power`. The kernel itself does not filter.
+
+        Returns
+        -------
+        LabelKernel
+            It gives courses for mne-connectivity, and the leakage between them.
+        """
+        with log_level(verbose), one_thread():
+            return LabelKernel.of(self._rhythms, inst, labels, (fmin, fmax), (tmin, tmax))
+
+    @cached_property
+    def _rhythms(self) -> Rhythms:
+        error = None if self._calibration is None else self._calibrator.forward_error
+        return Rhythms(self._workspace, self.priors, error, self._seed)
 
     def _infer(self, recording: Recording, weights: Mapping[str, float] | None = None) -> Inference:
         """Fit one prior to the epochs of a recording."""

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import fft
 
 from .._utils.summaries import Summarized, counted, time_span
+from ..adapters.bands import Fourier
 from ..adapters.epochs import no_trials
 from ..adapters.space import PlainEstimate
-from ..adapters.window import Band, in_band
+from ..adapters.window import Band
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,23 +61,15 @@ def band_covariances(
 
     Returns the evoked and the induced covariance (n, n), the frequencies and the trial count.
     """
-    frequencies = fft.rfftfreq(n_times, 1 / sfreq)
-    inside = in_band(frequencies, band)
-    taper = np.sin(np.pi * (np.arange(n_times) + 0.5) / n_times) ** 2
-    # By Parseval's theorem; every frequency but zero and the Nyquist has a mirror image.
-    mirrored = 2 * np.arange(len(frequencies)) % n_times != 0
-    scale = np.sqrt((1 + mirrored[inside]) / (n_times * np.sum(taper**2)))
+    fourier = Fourier(np.sin(np.pi * (np.arange(n_times) + 0.5) / n_times) ** 2, sfreq, band)
     count = 0
     mean: Any = 0.0
     scatter: Any = 0.0
     for count, trial in enumerate(trials, 1):
-        if not inside[0]:  # an offset would leak into the band
-            trial = trial - np.average(trial, axis=1, weights=taper)[:, None]
-        spectrum = fft.rfft(trial * taper)[:, inside] * scale
         # Welford's update keeps weak induced power accurate beside a strong response.
-        step = np.hstack([spectrum.real, spectrum.imag]) - mean
+        step = fourier(trial) - mean
         mean = mean + step / count
         scatter = scatter + (1 - 1 / count) * (step @ step.T)
     if not count:
         raise no_trials()
-    return mean @ mean.T, scatter / count, frequencies[inside], count
+    return mean @ mean.T, scatter / count, fourier.frequencies, count

@@ -6,6 +6,7 @@ from .charts import plot_evidence, plot_fit, plot_weights
 from .courses import plot_time_courses
 from .head import plot_head
 from .report import add_to_report
+from .spectra import plot_psd, plot_tfr
 from .surface import plot_surface
 from .volume import plot_volume
 
@@ -16,8 +17,10 @@ __all__ = [
     "plot_evidence",
     "plot_fit",
     "plot_head",
+    "plot_psd",
     "plot_reliability",
     "plot_surface",
+    "plot_tfr",
     "plot_time_courses",
     "plot_volume",
     "plot_weights",

@@ -12,10 +12,10 @@ from scipy.spatial import KDTree
 
 from .._utils.logs import log_level
 from .._utils.summaries import counted
-from ..estimate.regions import Region
+from ..estimate.regions import Area as Place
 from .style import NEGLIGIBLE, opacity, percent
 
-type Area = Region | mne.Label | mne.BiHemiLabel
+type Area = Place | mne.Label | mne.BiHemiLabel
 type Outlines = Area | Sequence[Area] | Mapping[str, Area | Sequence[Area]] | None
 
 HEMISPHERES = ("lh", "rh")
@@ -57,7 +57,7 @@ class Hemisphere:
 
     def inside(self, area: Area) -> np.ndarray:
         """Return the mask (n_points,) of a region or label."""
-        if isinstance(area, Region):
+        if isinstance(area, Place):
             vertices = area.vertices[HEMISPHERES.index(self.name)]
         elif area.hemi == "both":
             vertices = getattr(area, self.name).vertices
@@ -135,7 +135,7 @@ def name_outlines(outlines: Outlines, subject: str | None) -> list[Outline]:
 
 def opacity_of(area: Area) -> float:
     """Return how strongly to draw an area: a label in full, a region by its probability."""
-    return opacity(area.probability) if isinstance(area, Region) else 1.0
+    return opacity(area.probability) if isinstance(area, Place) else 1.0
 
 
 def _areas(given: Any, subject: str | None) -> list[Area]:
@@ -151,6 +151,6 @@ def _areas(given: Any, subject: str | None) -> list[Area]:
 
 
 def _name(area: Area, number: int) -> str:
-    if isinstance(area, Region):
+    if isinstance(area, Place):
         return f"Source {number}: {percent(area.level)} region (P = {area.probability:.2f})"
     return area.name or f"Label {number}"

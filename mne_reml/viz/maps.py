@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
 
+from ..estimate.power import PowerEstimate
 from .style import NANO, opacity, percent
 
 type Kind = Literal["mean", "sd", "probability", "masked", "regions", "power"]
@@ -55,7 +56,7 @@ class Map:
     @property
     def heading(self) -> str:
         """The title with the unit of a current, for viewers that show the time themselves."""
-        return self.title if self.time is None else f"{self.title}, in {self.unit}"
+        return self.title if self.unit == "Probability" else f"{self.title}, in {self.unit}"
 
     @property
     def caption(self) -> str:
@@ -83,6 +84,8 @@ def make_map(
     if vmax is not None and not 0 < vmax < np.inf:
         raise ValueError(f"vmax must be positive, in the unit of the colour bar; got {vmax!r}.")
     index = _time_index(stc, part, time)
+    if isinstance(stc, PowerEstimate) and kind != "regions":
+        return _power_map(stc, kind, part, level, vmax)
     if kind in ("probability", "regions"):
         chances = _part(_probabilities(stc, kind, level), part)
         if kind == "regions":
@@ -122,6 +125,28 @@ def make_map(
     hidden = 0.0 if kind == "masked" else _FAINT
     colors = _colormap("viridis_r" if kind == "sd" else "YlOrRd", hidden, signed)
     return Map(currents, title, unit, time, signed, limit, colors)
+
+
+def _power_map(stc: Any, kind: str, part: str, level: float, vmax: float | None) -> Map:
+    """Show a band's power, or a ratio in decibels, whose sign then tells a rise from a fall."""
+    if kind in ("sd", "probability") or (kind == "masked" and not stc.is_ratio):
+        raise ValueError('Power has the kinds "mean" and "regions", and a ratio also "masked".')
+    values, title, unit = NANO**2 * stc.data, f"Power, {stc.fit.band}", "(nA·m)²"
+    if is_ratio := stc.is_ratio and stc.has_uncertainty:
+        values, title, unit = 10 * np.log10(stc.data), f"Change in power, {stc.fit.band}", "dB"
+    elif stc.is_ratio:  # the user has changed the values
+        values, title, unit = stc.data, "Value", "arbitrary units"
+    limit = vmax or _rounded_up(np.abs(_part(_scalar_like(stc, values), part).data).max())
+    if kind == "masked":
+        lower, upper = stc.credible_interval(level)
+        values = values * ((lower.data > 1) | (upper.data < 1))
+        title += f", where the {percent(level)} interval excludes 0 dB"
+    signed = is_ratio or bool((values < 0).any())
+    # One location of a focal source can hold a hundred times the power of any other.
+    colors = _colormap(
+        "YlOrRd", 0.0 if kind == "masked" else _FAINT if signed else _FAINT**2, signed
+    )
+    return Map(_part(_scalar_like(stc, values), part), title, unit, None, signed, limit, colors)
 
 
 def parts_of(stc: Any) -> tuple[str, ...]:

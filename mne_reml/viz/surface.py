@@ -62,7 +62,7 @@ def plot_surface(
         location; the mean where its credible interval excludes zero; or the credible regions,
         coloured by the probability that their source exists. The last two are calibrated.
         ``"power"`` shows values in (A·m)² as (nA·m)²; ``"mean"`` recognises a plain estimate
-        of power by its size.
+        of power by its size. A ratio from ``band_power`` is shown in dB, and can be masked.
         Vectors are shown by their norm, and masked unless one of their three intervals, at a
         third of the error rate, excludes zero. With a focal prior the masked mean is often
         empty: a source can be certain though no single location is.
