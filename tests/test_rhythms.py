@@ -294,7 +294,9 @@ def recorded(real_data, fit_head):
         for name in ("rest_closed", "rest_open", "fists")
     }
     head = fit_head(raws["fists"].info, "ico3")
-    model = mne_reml.make_inverse_model(raws["fists"].info, head.fwd, [Focal(max_sources=5, n_draws=400)])
+    model = mne_reml.make_inverse_model(
+        raws["fists"].info, head.fwd, [Focal(max_sources=5, n_draws=400)]
+    )
     atlas = mne.read_labels_from_annot("warped", subjects_dir=real_data / "subjects")
     return raws, model, head, {label.name: label.vertices for label in atlas}
 

@@ -162,7 +162,7 @@ def infer(
     if draws is not None:
         patches = posteriors[0].patches
         amplitudes = np.dstack([each.amplitudes for each in posteriors]) if patches else None
-        focus = _focus(model.lead, fit.search, found, draws, patches, amplitudes)
+        focus = focus_of(model.lead, fit.search, found, draws, patches, amplitudes)
         if focus.sources and not simulated:  # which were drawn given that there is a response
             odds = fit.response_probability()
             sources = [replace(s, probability=odds * s.probability) for s in focus.sources]
@@ -183,7 +183,7 @@ def infer(
     )
 
 
-def _focus(
+def focus_of(
     lead: LeadField,
     search: Search,
     found: Configuration,
@@ -191,6 +191,7 @@ def _focus(
     patches: PatchMixture | None,
     amplitudes: np.ndarray | None,
 ) -> Focus:
+    """Group drawn patches into sources, and say how far to trust them."""
     n_chains = len(draws.restarted)
     sources, agree, move = [], int(np.sum(~draws.restarted)) >= min(2, n_chains), None
     if patches is not None and amplitudes is not None:
@@ -238,7 +239,7 @@ def _infer_stationary(
             )
             amplitudes = patches.conditional[0] @ (whitener @ (samples @ modes.courses.T))
             first = replace(first, patches=patches)
-        focus = _focus(lead, solution.search, solution.found, draws, first.patches, amplitudes)
+        focus = focus_of(lead, solution.search, solution.found, draws, first.patches, amplitudes)
         energy += sum(source.probability * source.snr**2 for source in focus.sources)
     return Inference(
         [first, *(replace(first, timeline=line) for line in timelines[1:])],

@@ -20,7 +20,7 @@ from ..core.rhythm.patches import N_DRAWS, Oscillators, draw_amplitudes
 from ..core.rhythm.scan import Scan
 from ..core.rhythm.scatter import Scatter
 from ..priors import Prior
-from .inference import Focus, _focus
+from .inference import Focus, focus_of
 from .model import FocalPart
 from .timing import normalised
 from .workspace import Workspace
@@ -158,7 +158,7 @@ class RhythmFit:
             mixture = PatchMixture.build(draws, focal.dictionary, lead, problem.whitener)
             means, drawn = draw_amplitudes(mixture, problem, data, rng)
             residual = data - mixture.averaged(means).T @ mixture.fields.reshape(-1, size)
-        self.focus = focus = _focus(lead, search, found, draws, mixture, means)
+        self.focus = focus = focus_of(lead, search, found, draws, mixture, means)
         if mixture and focus.move and focus.sources:
             self.found = [Oscillators(mixture, drawn / scales, colorer, focus.sources, focus.move)]
         # The part of the residual that is shaped like sources is left to the lobes.

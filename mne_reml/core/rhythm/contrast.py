@@ -174,7 +174,10 @@ class _Prior(NamedTuple):
         alone = tied[kinds >= SOURCE]
         noise = np.diag(_SIZES[-1] ** 2 * ~brain)
         each = [0 * noise, alone.T @ alone] if len(alone) else [0 * noise]
-        covariances = [noise, *(noise + size**2 * broad + own for size, own in product(_SIZES, each))]
+        covariances = [
+            noise,
+            *(noise + size**2 * broad + own for size, own in product(_SIZES, each)),
+        ]
         # As likely as each other: no local change, one of a region, and one of a single source.
         local = [np.zeros((1, len(kinds))), _SIZES[-1] * near[brain], alone]
         chances = np.concatenate([np.ones(len(own)) / max(len(own), 1) for own in local])
