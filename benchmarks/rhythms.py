@@ -151,7 +151,7 @@ def speed(args):
         model.band_power(raw, *BAND).credible_interval()
 
     def theirs(raw):
-        csd = csd_multitaper(mne.make_fixed_length_epochs(raw, 2.0), *BAND).mean()
+        csd = csd_multitaper(mne.make_fixed_length_epochs(raw, 2.0, preload=True), *BAND).mean()
         filters = beamformer.make_dics(
             raw.info, head.fwd, csd, noise_csd=noise(csd), pick_ori="max-power", reduce_rank=True
         )

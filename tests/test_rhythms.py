@@ -272,6 +272,26 @@ def test_a_group_shares_a_ratio(world):
     assert np.median(width / (2 * stats.t.ppf(0.975, 3) * stats.sem(logs))) > 1
 
 
+def test_the_power_of_a_small_group_is_the_geometric_mean(world):
+    raws = [world((size, 0), seconds=10)[0] for size in (1, 3)]
+    group = mne_reml.apply_group(raws, world.head.fwd, fmin=8, fmax=13)
+    first, second = (own.data[world.at[0]] for own in group.subjects)
+    assert 0.3 < group.mean.data[world.at[0]] / np.sqrt(first * second) < 1.1
+
+
+def test_a_rhythm_without_noise_is_found(world, model):
+    wave = MOMENT * np.sin(20 * np.pi * np.arange(10 * SFREQ) / SFREQ)
+    power = model.band_power(mne.io.RawArray(world.gain[:, world.at[:1]] * wave, world.info), 8, 13)
+    assert world.error(power) < 1e-6
+    assert power.credible_regions()[0].value == pytest.approx(MOMENT**2 / 2, rel=0.3, abs=0)
+
+
+def test_a_report_lists_the_labels(world, alpha):
+    report = mne.Report()
+    viz.add_to_report(report, alpha, labels=world.labels)
+    assert f"{alpha.label_time_course(world.labels).data[0, 0]:.3g}" in "".join(report.html)
+
+
 def test_the_command_writes_a_ratio(world, tmp_path, capsys):
     names = [tmp_path / name for name in ("a_raw.fif", "b_raw.fif", "x-fwd.fif", "x.csv", "x.png")]
     world((1.5, 0))[0].save(names[0])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from numbers import Real
 from typing import Self
 
 import mne
@@ -102,6 +103,8 @@ class Segments:
 
     def fourier(self, band: Band) -> Fourier:
         """Return the transform for a band. An offset is no rhythm, so 0 Hz is left out."""
+        if not all(edge is None or isinstance(edge, Real) for edge in band):
+            raise TypeError(f"fmin and fmax must each be a number in Hz or None, got {band!r}.")
         taper = signal.windows.tukey(len(self.times) + 2, _TAPERED)[1:-1]
         return Fourier(taper, self.sfreq, (max(band[0] or 0.0, 1e-6), band[1]))
 

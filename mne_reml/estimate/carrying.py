@@ -42,8 +42,10 @@ def accept_as_operand(plain_class: Any) -> None:
     def accepting(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         @wraps(method)
         def operate(self: Any, other: Any) -> Any:
-            if isinstance(other, CarriesUncertainty) and type(self) is other.plain_class:
+            if type(self) is getattr(other, "plain_class", None):
                 other = other._plain(other.data)
+            elif type(other) is getattr(self, "plain_class", None):
+                other = self._like(other)
             return method(self, other)
 
         return operate

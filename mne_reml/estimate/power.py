@@ -14,7 +14,7 @@ from .._utils.summaries import Summarized, counted
 from ..adapters.space import PlainEstimate, Space
 from ..core.posterior.levels import z_of
 from .base import ready_morph, save_with
-from .carrying import data_checksum
+from .carrying import accept_as_operand, data_checksum
 from .labels import label_weights
 from .power_labels import LabelPower, PowerRegion, some_draws
 from .power_state import PowerDraws, PowerFit, PowerState, StoredPower, pack_power
@@ -184,7 +184,7 @@ class PowerEstimate(Summarized):
         state = self._state()
         names, weights = label_weights(labels, state.space, "mean", allow_empty, None)
         means = state.draws.mapped(state.moved(weights, state.space).rows)
-        draws = PowerDraws(means.own[..., None], means.wide[..., None])
+        draws = PowerDraws(means.own[..., None], means.wide[..., None], means.geometric)
         return LabelPower(names, draws.estimate(), None, self.times.copy(), draws)
 
     def morph(self, source_morph: mne.SourceMorph) -> PowerEstimate:
@@ -225,6 +225,10 @@ class PowerEstimate(Summarized):
             plain.save(fname, "h5" if ftype == "auto" else ftype, overwrite=overwrite)
         else:
             save_with(lambda: pack_power(stored), plain, fname, ftype, overwrite, verbose)
+
+    def _like(self, other: Any) -> Self:
+        cls: Any = type(self)
+        return cls(other.data, other.vertices, other.tmin, other.tstep, other.subject)
 
     def _attach(self, state: PowerState) -> Self:
         self._attached = StoredPower(state, data_checksum(self.data))
@@ -290,6 +294,8 @@ POWER_CLASSES: dict[str, Any] = {
     "volume": VolPowerEstimate,
     "mixed": MixedPowerEstimate,
 }
+for _class in POWER_CLASSES.values():
+    accept_as_operand(_class.plain_class)
 
 
 def make_power(state: PowerState, tmin: float, tstep: float) -> PowerEstimate:

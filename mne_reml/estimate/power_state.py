@@ -18,6 +18,7 @@ from .claims import summarize
 from .stored import pack_source, pack_space, unpack_source, unpack_space
 from .uncertainty import Bounds
 
+_DRAWS = "own", "wide", "geometric"
 _HIGHEST_LEVEL = 0.99  # that the draws can show
 
 
@@ -84,11 +85,13 @@ class PowerFit(Summarized):
 class PowerDraws:
     """Joint draws of a power, shape (1, n_draws, ...), or of a ratio's two terms, (2, ...).
 
-    ``own`` are the model's, and ``wide`` also hold the errors that the data cannot show.
+    ``own`` are the model's, and ``wide`` also hold the errors that the data cannot show. A
+    group's are ``geometric``: their logarithms have Student's tails, so they have no mean.
     """
 
     own: np.ndarray
     wide: np.ndarray
+    geometric: bool = False
 
     @property
     def is_ratio(self) -> bool:
@@ -99,7 +102,8 @@ class PowerDraws:
         """Take weighted sums (n_rows, n) over the last axis of each term; None takes each alone."""
         if rows is None:
             return self
-        return PowerDraws(*(np.array([t @ rows.T for t in own]) for own in (self.own, self.wide)))
+        own, wide = (np.array([term @ rows.T for term in each]) for each in (self.own, self.wide))
+        return PowerDraws(own, wide, self.geometric)
 
     def values(self, calibrated: bool) -> np.ndarray:
         """Return the draws, shape (n_draws, ...). Where there is no power, the ratio is one."""
@@ -111,7 +115,10 @@ class PowerDraws:
     def estimate(self) -> np.ndarray:
         """Return the expected power, or the ratio whose logarithm is the expected one."""
         values = self.values(False)
-        return np.exp(np.log(values).mean(axis=0)) if self.is_ratio else values.mean(axis=0)
+        if not (self.is_ratio or self.geometric):
+            return values.mean(axis=0)
+        with np.errstate(divide="ignore"):  # an empty label
+            return np.exp(np.log(values).mean(axis=0))
 
     def interval(self, level: float, calibrated: bool) -> Bounds:
         """Return central bounds that hold the estimate."""
@@ -162,9 +169,8 @@ class PowerState:
         draws, points = self.draws, np.asarray(self.origin.positions)
         if self.reach:
             with one_thread():
-                draws = PowerDraws(
-                    *(pooled(x, points, self.reach) for x in (draws.own, draws.wide))
-                )
+                own, wide = (pooled(x, points, self.reach) for x in (draws.own, draws.wide))
+            draws = PowerDraws(own, wide)
         return draws.mapped(self.rows)
 
     def moved(self, rows: sparse.csr_array, space: Space) -> PowerState:
@@ -186,7 +192,7 @@ def pack_power(stored: StoredPower) -> Tree:
     tree |= {name: pack_space(getattr(state, name)) for name in ("origin", "space")}
     tree["fit"] = asdict(state.fit) | {"bad_channels": np.array(state.fit.bad_channels, object)}
     for name in ("draws", "of_sources"):
-        tree[name] = getattr(state, name) and attributes(getattr(state, name), ("own", "wide"))
+        tree[name] = getattr(state, name) and attributes(getattr(state, name), _DRAWS)
     tree["sources"] = None if state.sources is None else [*map(pack_source, state.sources)]
     return {"power": tree, "checksum": stored.checksum}
 
@@ -199,7 +205,7 @@ def unpack_power(whole: Tree) -> StoredPower:
     parts: Tree = {name: tree.get(name) for name in ("reach", "rows", "blur")}
     parts |= {name: unpack_space(tree[name]) for name in ("origin", "space")}
     for name in {"draws", "of_sources"} & tree.keys():
-        parts[name] = PowerDraws(**entries(tree[name], ("own", "wide")))
+        parts[name] = PowerDraws(**entries(tree[name], _DRAWS))
     if "sources" in tree:
         parts["sources"] = [*map(unpack_source, tree["sources"])]
     return StoredPower(PowerState(fit=PowerFit(**fit), **parts), whole["checksum"])

@@ -164,7 +164,8 @@ def _mean(subjects: Sequence[PowerEstimate], frame: Frame, seed: int) -> PowerEs
         converged=all(own.converged for own in fits),
         response_log_bf=log_bf,
     )
-    state = PowerState(PowerDraws(*terms.astype(np.float32)), frame.space, frame.space, fit)
+    plain, wide = terms.astype(np.float32)
+    state = PowerState(PowerDraws(plain, wide, geometric=True), frame.space, frame.space, fit)
     return make_power(state, first.tmin, first.tstep)
 
 

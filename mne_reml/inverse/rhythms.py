@@ -20,6 +20,7 @@ from ..priors import Prior
 from ..simulation.fields import ForwardError
 from .rhythm_noise import check_noise
 
+_LEAKED = 2e-3  # of a band's power; fainter frequencies beside it may hold only its own leakage
 _N_BLOCKS = 48  # of consecutive segments, whose scatter shows the error of a contrast
 # m. One location's ratio hangs on whether a source lies exactly there, which no data can tell. So
 # a map's ratios are of the power within a lobe's width, and as much further as the head may be off.
@@ -63,7 +64,8 @@ class Rhythms:
                     sensors, size, part.fourier(band).with_flanks, _N_BLOCKS
                 )
                 scatters.append(own)
-                beside += [each for each in others if each.covariance.any()]
+                least = _LEAKED * own.covariance.trace()
+                beside += [each for each in others if each.covariance.trace() > least]
         flanks = Scatter.evened(beside) if beside else None
         return self.fitted(model, flaws, parts, scatters, Scatter.pooled(scatters), flanks, band)
 
@@ -82,7 +84,11 @@ class Rhythms:
             raise ValueError("The data are zero throughout the band.")
         if model.workspace.has_covariance:
             check_noise(model.workspace, parts)
-        fit, error, unseen = RhythmFit(model, pooled, flanks, self.seed), self.error, None
+        fit, error, unseen = (
+            RhythmFit(model, pooled.floored(), flanks and flanks.floored(), self.seed),
+            self.error,
+            None,
+        )
         if error is not None:
             shift = error.displacement(model.workspace.lead.positions)
             unseen = error.amplitude, shift, float(np.deg2rad(error.orientation))
@@ -131,10 +137,10 @@ class Fitted:
 
     def draws(self, factors: np.ndarray) -> PowerDraws:
         """Return the power under one or two sets of factors, (n_terms, n_draws, n_parts)."""
-        return PowerDraws(
-            *(np.array([own.power(f) for f in factors], np.float32) for own in self.parts)
-        )
+        own, wide = (np.array([x.power(f) for f in factors], np.float32) for x in self.parts)
+        return PowerDraws(own, wide)
 
     def source_draws(self, factors: np.ndarray) -> PowerDraws:
         """Return that of the sources' moments."""
-        return PowerDraws(*(np.array([own.source_power(f) for f in factors]) for own in self.parts))
+        own, wide = (np.array([x.source_power(f) for f in factors]) for x in self.parts)
+        return PowerDraws(own, wide)

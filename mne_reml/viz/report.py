@@ -1,6 +1,7 @@
 """A fit as a section of an MNE report."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,14 +11,18 @@ import matplotlib.pyplot as plt
 import mne
 from matplotlib.figure import Figure
 
+from .._utils.summaries import html_table
 from ..comparison.results import Comparison
 from ..estimate.labels import LabelTimeCourses
+from ..estimate.power import PowerEstimate
 from ..estimate.regions import Region
+from ..group.power import GroupPower
 from ..group.results import Group
 from . import charts
 from .calibration import plot_calibration, plot_reliability
 from .courses import plot_time_courses
 from .maps import Kind, parts_of
+from .style import percent
 from .subjects import sensor_fit, sensor_fits, shared_moments
 from .surface import plot_surface
 from .tables import group_table, sources_table, spans_table
@@ -59,7 +64,7 @@ def add_to_report(
     stc : source estimate or Group
         From mne_reml. A group's estimate adds a table of the subjects, and each one's part in the
         shared sources. A :class:`~mne_reml.Group` stands for its mean, and also adds each subject's
-        data and fit.
+        data and fit. An estimate of power adds its map, and tables of its sources and labels.
     title : str
         Of the section.
     subjects_dir : path-like, optional
@@ -77,18 +82,26 @@ def add_to_report(
     if not isinstance(report, mne.Report):
         raise TypeError(f"The first argument must be an mne.Report, got {type(report).__name__}.")
     group, stc = (stc, stc.mean) if isinstance(stc, Group) else (None, stc)
+    stc = stc.mean if isinstance(stc, GroupPower) else stc
     if not getattr(stc, "has_uncertainty", False):
         raise TypeError("stc must be an estimate from mne_reml that still has its uncertainty.")
     subjects_dir = subjects_dir or report.subjects_dir or mne.get_config("SUBJECTS_DIR")
-    normals = src if stc._required_state()[1].normals is None else None
-    courses = None if labels is None else stc.label_time_course(labels, src=normals)
-    regions, tables = _regions(stc, level), {}
-    if regions is not None:
-        tables["Sources"] = sources_table(regions, level)
-    if "subjects" in (stc.record or {}):
-        tables["Subjects"] = group_table(stc.record)
-    if courses is not None:
-        tables["Spans"] = spans_table(courses, level)
+    drawn: Iterator[tuple[Figure, str, str]]
+    if isinstance(stc, PowerEstimate):
+        tables, drawn = _power_tables(stc, labels, level), iter(())
+        maps_of = partial(_power_maps, stc)
+    else:
+        normals = src if stc._required_state()[1].normals is None else None
+        courses = None if labels is None else stc.label_time_course(labels, src=normals)
+        regions, tables = _regions(stc, level), {}
+        if regions is not None:
+            tables["Sources"] = sources_table(regions, level)
+        if "subjects" in (stc.record or {}):
+            tables["Subjects"] = group_table(stc.record)
+        if courses is not None:
+            tables["Spans"] = spans_table(courses, level)
+        maps_of = partial(_maps, stc, regions)
+        drawn = chain(shared_moments(regions or []), _charts(stc, courses, comparison, level))
     if comparison is not None:
         tables["Models"] = comparison._repr_html_()
     before = set(plt.get_fignums())
@@ -96,17 +109,12 @@ def add_to_report(
         # All are drawn before any is added, so that an error leaves the report as it was. They go
         # through files, since add_figure shears a figure whose width in pixels is not whole.
         with plt.ioff(), TemporaryDirectory() as folder:
-            maps = [*_maps(stc, regions, subjects_dir, src, level)] if subjects_dir else []
+            maps = [*maps_of(subjects_dir, src, level)] if subjects_dir else []
             summary = stc._repr_html_()
             images: list[tuple[Path, str, str]] = []
             if not maps:
                 summary += "<p>There are no maps: they need subjects_dir, and src in a volume.</p>"
-            for figure, name, caption in chain(
-                maps,
-                shared_moments(regions or []),
-                _charts(stc, courses, comparison, level),
-                sensor_fits(group) if group else (),
-            ):
+            for figure, name, caption in chain(maps, drawn, sensor_fits(group) if group else ()):
                 figure.savefig(image := Path(folder) / f"{len(images)}.png", dpi=100)
                 plt.close(figure)  # a group may have hundreds
                 images.append((image, name, caption))
@@ -145,6 +153,32 @@ def _maps(
             yield plot_surface(stc, kind, outlines=outlines, **options), name, caption
         if "volume" in parts_of(stc) and any(part["type"] == "vol" for part in src or ()):
             yield plot_volume(stc, src, kind, **options), f"{name} in the volume", caption
+
+
+def _power_tables(stc: PowerEstimate, labels: Any, level: float) -> dict[str, str]:
+    frames = {} if _regions(stc, level) is None else {"Sources": stc.source_table(level)}
+    if labels is not None:
+        frames["Labels"] = stc.label_time_course(labels).to_data_frame(level).drop(columns="time")
+    tables = {"Fit": stc.fit._repr_html_()}
+    for name, frame in frames.items():
+        rows = [[x if isinstance(x, str) else f"{x:.3g}" for x in row] for row in frame.to_numpy()]
+        tables[name] = html_table(f"In SI units, with {percent(level)} intervals", rows, [*frame])
+    return tables
+
+
+def _power_maps(
+    stc: Any, subjects_dir: str | Path, src: mne.SourceSpaces | None, level: float
+) -> Iterator[tuple[Figure, str, str]]:
+    options: dict[str, Any] = {"subjects_dir": subjects_dir, "level": level, "show": False}
+    kinds: dict[Kind, str] = (
+        {"mean": "Ratio", "masked": "Masked ratio"} if stc.is_ratio else {"mean": "Power"}
+    )
+    for kind, name in kinds.items():
+        if "surface" in parts_of(stc):
+            outlines = _regions(stc, level) if kind == "mean" else None
+            yield plot_surface(stc, kind, outlines=outlines, **options), name, stc.fit.band
+        if "volume" in parts_of(stc) and any(part["type"] == "vol" for part in src or ()):
+            yield plot_volume(stc, src, kind, **options), f"{name} in the volume", stc.fit.band
 
 
 def _charts(

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+_FURTHEST = 20.0  # in the log; the tails of two or three subjects would overflow
+
 
 def population_draws(
     subjects: Iterable[np.ndarray], rng: np.random.Generator
@@ -25,7 +27,7 @@ def population_draws(
     mixing = rng.standard_normal((n_draws // 2, count + 1))
     mixing[:, :count] /= np.sqrt(count * rng.chisquare(count - 1, (len(mixing), 1)))
     mixing = np.vstack([mixing, -mixing])
-    draws = total / count + mixing[:, :count] @ residuals
+    draws = total / count + np.clip(mixing[:, :count] @ residuals, -_FURTHEST, _FURTHEST)
     # About half the variance of a head's error is the model's, and the same in all.
     draws[1] += mixing[:, count:] * np.sqrt(shared / count / 2)
     return np.array(means), draws

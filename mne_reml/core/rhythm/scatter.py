@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 _LOUD_MODES = 16  # the best reached, where rhythms wax and wane most
+_LEAST_NOISE = 1e-6  # of the mean variance; far below any sensor's
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,12 @@ class Scatter:
     def covariance(self) -> np.ndarray:
         """That of all segments, shape (n, n)."""
         return np.tensordot(self.counts / self.counts.sum(), self.blocks, 1)
+
+    def floored(self) -> Scatter:
+        """Add a trace of white noise, which simulated data may lack."""
+        size = self.blocks.shape[1]
+        floor = _LEAST_NOISE * self.covariance.trace() / size * np.eye(size)
+        return Scatter(self.blocks + floor, self.counts, self.n_samples)
 
     @classmethod
     def pooled(cls, parts: Sequence[Self], weights: np.ndarray | None = None) -> Self:
