@@ -23,13 +23,14 @@ def find_sample_data():
     return all((root / "MEG" / "sample" / name).is_file() for name in names)
 
 
-def find_group_data():
-    folder = os.environ.get("MNE_REML_GROUP_DATA")
-    return bool(folder) and any(Path(folder).glob("sub-*-epo.fif"))
+def find_files(variable, pattern):
+    folder = os.environ.get(variable)
+    return bool(folder) and any(Path(folder).glob(pattern))
 
 
 HAS_DATA = dict.fromkeys(("02_sample_data", "09_trials_to_a_sentence"), find_sample_data())
-HAS_DATA["10_group_without_mri"] = find_group_data()
+HAS_DATA["10_group_without_mri"] = find_files("MNE_REML_GROUP_DATA", "sub-*-epo.fif")
+HAS_DATA["11_rhythms"] = find_files("MNE_REML_RHYTHM_DATA", "S001_*_raw.fif")
 NOT_RUN = (
     "This tutorial is shown without its output, because its recordings were not on the machine "
     "that built these pages."

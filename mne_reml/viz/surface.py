@@ -120,7 +120,7 @@ def plot_surface(
     scale = ScalarMappable(Normalize(shown.vmin, shown.vmax), shown.colormap)
     bar.set_facecolor(str(1 - _GYRUS))
     ticks = np.linspace(shown.vmin, shown.vmax, 5 if shown.signed else 3)
-    fig.colorbar(scale, cax=bar, label=shown.unit, ticks=ticks, format="%.3g")
+    fig.colorbar(scale, cax=bar, label=shown.unit, ticks=ticks, format="%.5g")
     heading = literal(shown.caption if title is None else title)
     fig.text(step * len(panels) / 2, 1 - 0.08 / height, heading, ha="center", va="top", size=11)
     if named:
