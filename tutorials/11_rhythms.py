@@ -5,9 +5,9 @@ Rhythms: alpha at rest, and mu and beta in movement
 Find where alpha rises when the eyes close, and where and when a fist suppresses mu and beta, each
 with its uncertainty. No noise covariance is needed.
 
-The recordings are subject 1 of the *EEG Motor Movement/Imagery Dataset* on PhysioNet (Schalk et al.,
-2004). Nothing is downloaded. ``mne.datasets.eegbci.load_data`` fetches them: run 1 is rest with the
-eyes open, run 2 with them closed, and runs 3, 7 and 11 are the fists. Standardise their channel
+The recordings are subject 1 of the *EEG Motor Movement/Imagery Dataset* on PhysioNet (Schalk et
+al., 2004). Nothing is downloaded. ``mne.datasets.eegbci.load_data`` fetches them: run 1 is rest
+with the eyes open, run 2 with them closed, and runs 3, 7 and 11 are fists. Standardise the channel
 names, rename the annotations T0, T1 and T2 to ``rest``, ``left`` and ``right``, and save them under
 the names below. The environment variable ``MNE_REML_RHYTHM_DATA`` names the folder.
 """
@@ -83,9 +83,7 @@ viz.plot_surface(beta, subjects_dir=head.subjects_dir, views=("lateral", "dorsal
 # data, so the test of a whole window above is far more sensitive.
 
 freqs, moving = np.array([10, 15, 20, 25]), epochs[["left", "right"]]
-maps = model.label_tfr(
-    moving, labels, freqs, n_cycles=freqs * 1.5, decim=120, baseline=(None, -1)
-)
+maps = model.label_tfr(moving, labels, freqs, n_cycles=freqs * 1.5, decim=120, baseline=(None, -1))
 viz.plot_tfr(maps)
 
 # %%
