@@ -13,6 +13,7 @@ from ..adapters.evoked import Recording
 from ..core.focal.problem import Draws
 from ..core.focal.search import Configuration, Search
 from ..core.noise.epoch import Epoch, noise_level, whitened_samples
+from ..core.noise.temporal import MIN_BASELINE
 from ..core.posterior.background import Background
 from ..core.posterior.joint import Posterior, Timeline
 from ..core.posterior.mixture import PatchMixture
@@ -85,6 +86,8 @@ class Inference:
         Given nothing, that of all epochs.
     unexplained : float or None
         The share of the response that the estimate's field leaves, beyond the noise.
+    lacks_baseline : bool
+        Whether the noise was learned beside the response, with too little baseline to check it.
     """
 
     posteriors: Sequence[Posterior] | Sequence[ModalPosterior]
@@ -98,6 +101,7 @@ class Inference:
     log_evidence: Callable[[np.random.Generator], tuple[float, float, float]]
     response_log_bf: Callable[..., float]
     unexplained: float | None = None
+    lacks_baseline: bool = False
 
     @property
     def sources(self) -> list[Source]:
@@ -180,6 +184,8 @@ def infer(
         fit.log_evidence,
         fit.response_log_bf,
         unexplained_share(posteriors),
+        "baseline" in recording.noise.weights
+        and recording.observation.baseline.shape[1] < MIN_BASELINE,
     )
 
 

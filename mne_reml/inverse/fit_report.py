@@ -82,6 +82,11 @@ def faults_of(inference: Inference, fit: Fit) -> Iterator[str]:
             "The data hold more sources than max_sources; the weakest are left to the background. "
             "Raise it, as in Focal(max_sources=20), or fit a shorter window."
         )
+    if inference.lacks_baseline:
+        yield (
+            "The baseline is too short to tell ongoing activity from a response, so the sources "
+            "may be either. Pass the Epochs, or a noise_cov of this recording."
+        )
     if fit.unexplained is not None and fit.unexplained > 0.5 and fit.response_log_bf > _CLEAR:
         yield (
             f"The sources leave {fit.unexplained:.0%} of the response unexplained. Look at "

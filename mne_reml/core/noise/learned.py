@@ -67,13 +67,17 @@ class NoiseLearner:
         leverage *= noise.weights["baseline"] / len(quiet)
         # Sherman and Morrison: leaving a sample out divides its whitened values by 1 − leverage.
         excess = np.array(np.hsplit(own @ quiet, n_epochs)) * leverage / (1 - leverage)
-        # Real noise has loud courses too. Each stays noise as far as the baseline shows its field.
+        # Real noise has loud courses too. Each stays noise as far as the baseline shows more of
+        # its field than the covariance holds already, seen through a filter made without the
+        # baseline.
         fields, weight = samples @ loud.T, noise.weights["baseline"]
-        filters = np.linalg.solve(noise.covariance - weight * covariance_of(own), fields)
+        early = own - own @ quiet @ allowed @ (quiet @ allowed).T
+        filters = np.linalg.solve(noise.covariance - weight * covariance_of(early), fields)
         filters /= np.sum(filters * fields, axis=0)
-        shown = np.mean((filters.T @ epochs.baseline) ** 2, axis=1) * samples.shape[1]
+        shown, held = (np.mean((filters.T @ x) ** 2, axis=1) for x in (epochs.baseline, own))
         shown *= 1 + 2 * np.sqrt(2 / epochs.baseline.shape[1])  # two standard errors
-        further = fields * np.minimum(shown, 1) @ fields.T * weight / len(quiet)
+        further = fields * np.clip((shown - held) * samples.shape[1], 0, 1) @ fields.T
+        further *= weight / len(quiet)
         noise = replace(noise, covariance=noise.covariance + further)
         return noise, excess @ epochs.courses / np.sqrt(epochs.naves)[:, None, None]
 
