@@ -1,5 +1,7 @@
 """Real recordings, where they are at hand."""
 
+import warnings
+
 import mne
 import numpy as np
 import pytest
@@ -107,3 +109,20 @@ def test_the_strongest_source_at_the_defaults(sample, name, window):
     stc = mne_reml.apply_inverse(evokeds[name], fwd, noise_cov=cov, tmin=window[0], tmax=window[1])
     peak = 1e3 * stc.credible_regions(calibrated=False)[0].peak_position
     assert np.linalg.norm(targets[name] - peak, axis=1).min() < 15
+
+
+def test_a_real_caps_errors_do_not_become_currents(real_data, fit_head):
+    """Some of these electrodes are not where their names say, in every subject."""
+    files = sorted((real_data / "visual_group").glob("*-epo.fif"))[:5]
+    trials = [mne.read_epochs(file).crop(0, 0.3).apply_baseline((0, 0.05)) for file in files]
+    fwd, peaks = fit_head(trials[0].info, "ico3").fwd, []
+    for own in trials:
+        evoked = own.set_eeg_reference(projection=True).average()
+        operator = mne.minimum_norm.make_inverse_operator(
+            evoked.info, fwd, mne.make_ad_hoc_cov(evoked.info)
+        )
+        with warnings.catch_warnings(action="ignore"):
+            ours = mne_reml.apply_inverse(own, fwd, pick_ori="vector", calibration=None)
+        plain = mne.minimum_norm.apply_inverse(evoked, operator, method="MNE", pick_ori="vector")
+        peaks.append([np.linalg.norm(stc.crop(0.14, 0.2).data) for stc in (ours, plain)])
+    assert 0.5 < np.median(np.divide(*np.transpose(peaks))) < 2

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..core.focal.field_error import Channels
 from ..core.reml.components import ComponentStack
 from ..core.reml.leadfield import SourceComponent
 from .timing import normalised
@@ -38,9 +39,20 @@ class Diffuse:
         self.whitener = vectors.T[::-1] @ whitener
         self.variances = self._spectrum / (self._spectrum + self._spectrum.mean() / _RANGE)
 
-    def currents(self) -> np.ndarray:
-        """Return the least currents (n_outputs, n) that make each whitened field at its SD."""
+    def currents(self, channels: Channels | None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the currents (n_outputs, n) behind each whitened field at its SD, and their field.
+
+        The roughest fields need the largest currents, and are what a misplaced electrode makes of
+        any response. So given ``channels``, the usual field error takes its share of each.
+        """
         size, spectrum = len(self.whitener), self._spectrum
-        scales = np.sqrt(self.variances) / np.where(spectrum > 0, spectrum, 1)
-        mixing = self.whitener[:, :size].T * scales
-        return np.sum([q.cross(size) @ (mixing / trace) for q, trace in self._terms], axis=0)
+        leading, total = self.whitener[:, :size], np.diag(np.where(spectrum > 0, spectrum, 1))
+        if channels is not None:
+            errors = channels.error_components(
+                np.linalg.inv(leading) * spectrum**0.5, self.whitener
+            )
+            total += sum(error * weight for parts in errors.values() for error, weight in parts)
+        solved = np.linalg.inv(total) * np.sqrt(self.variances)
+        mixing = leading.T @ solved
+        currents = np.sum([q.cross(size) @ (mixing / trace) for q, trace in self._terms], axis=0)
+        return currents, spectrum[:, None] * solved
