@@ -111,6 +111,12 @@ def test_ongoing_activity_is_no_source_without_a_covariance(without_a_covariance
     assert sum(len(likely(stc)) - 1 for stc, _ in without_a_covariance) <= 1
 
 
+def test_a_baseline_too_short_to_show_the_noise_is_named(eeg, respond):
+    evoked = respond(eeg)[0].crop(-0.03)
+    with pytest.warns(RuntimeWarning, match="baseline is too short.*Pass the Epochs"):
+        make(eeg, noise_cov=None).apply(evoked)
+
+
 def test_a_right_hint_helps_and_a_wrong_one_costs_little(eeg, respond):
     hints = {"right": eeg.label(POINTS[0], 15), "wrong": eeg.label(POINTS[1], 15)}
     models = {"none": [Focal()]} | {name: [Focal(prefer=hint)] for name, hint in hints.items()}

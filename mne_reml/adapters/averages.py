@@ -31,7 +31,7 @@ def read_averages(
     data, naves, recorded, trials = _averaged(responses, sensors)
     check_signal(data, window)
     for own in data:
-        check_amplitudes(own, sensors.info, sensors.gains)
+        check_amplitudes(own, sensors.kinds, sensors.gains)
     early = times < -0.5 / sfreq
     if baseline is None and _has_offsets(sensors.whitener @ data, early):
         logger.info("    The channels have offsets, so the mean before time zero is subtracted")

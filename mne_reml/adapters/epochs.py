@@ -133,7 +133,7 @@ def read_trials(
     window = time_window(inst.times, sfreq, tmin, tmax)
     pilot = pilot_trials(stream)
     check_signal(pilot, window)
-    check_amplitudes(pilot, screen.sensors.info, screen.sensors.gains)
+    check_amplitudes(pilot, screen.sensors.kinds, screen.sensors.gains)
     centred = pilot - pilot.mean(axis=2, keepdims=True) * (len(inst.times) > 1)
     flaws = screen(centred, np.hstack([*pilot]), None).flaws(inst.times)
     sensors = sensors_without(flaws)

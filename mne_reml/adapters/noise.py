@@ -137,5 +137,5 @@ def baseline_noise(baseline: Baseline | None) -> dict[str, Component]:
 
 
 def _type_masks(sensors: Sensors) -> dict[str, np.ndarray]:
-    kinds = np.array(sensors.info.get_channel_types())
+    kinds = sensors.kinds
     return {str(kind): kinds == kind for kind in np.unique(kinds)}

@@ -90,7 +90,7 @@ class Screen:
 
     def __call__(self, data: np.ndarray, samples: np.ndarray, timing: Timing | None) -> Screened:
         """Screen data (n_epochs, n_channels, n_times), as :class:`Screening` describes."""
-        kinds = np.array(self.sensors.info.get_channel_types())
+        kinds = self.sensors.kinds
         lost = np.zeros((len(kinds), 0))
         if self.components is not None:
             lost = self.components.absent_from(samples)
@@ -104,7 +104,7 @@ class Screen:
     def _spans(self) -> list[tuple[np.ndarray, list[Span]]]:
         """MEG and EEG have flaws of their own, and no common unit."""
         sensors, lead, groups = self.sensors, self.lead, []
-        is_eeg = np.array(sensors.info.get_channel_types()) == "eeg"
+        is_eeg = sensors.kinds == "eeg"
         for at in (mask for mask in (~is_eeg, is_eeg) if mask.any()):
             scales, colorer = sensors.scales[at], sensors.colorer[at]
             # The whitener's rows span what is left of the channels after projection.

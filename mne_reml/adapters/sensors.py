@@ -1,6 +1,7 @@
 """Project and whiten the sensors."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import mne
@@ -115,6 +116,11 @@ class Sensors:
         return cls(
             info, removed, whitener, matrix @ whitener.T, scales, n_independent, is_thin, rebuilt
         )
+
+    @cached_property
+    def kinds(self) -> np.ndarray:
+        """The type of each channel, shape (n_channels,); MNE is slow to tell."""
+        return np.array(self.info.get_channel_types())
 
     def rotated(self, modes: np.ndarray) -> Sensors:
         """Express the whitened space in orthonormal modes, shape (n_modes, k)."""

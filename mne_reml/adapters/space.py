@@ -69,6 +69,12 @@ class Space:
         whose = f" of {self.subject}" if self.subject else ""
         return counted(len(self), f"{self.kind} location") + whose
 
+    def has_vertices_of(self, other: Space) -> bool:
+        """Tell whether both have the same vertex numbers in the same source spaces."""
+        return len(self.vertices) == len(other.vertices) and all(
+            map(np.array_equal, self.vertices, other.vertices, strict=True)
+        )
+
     @cached_property
     def starts(self) -> np.ndarray:
         """Where each source space begins among the locations, and where the last ends."""

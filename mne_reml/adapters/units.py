@@ -29,9 +29,12 @@ def typical_gains(gain: np.ndarray, info: mne.Info) -> dict[str, float]:
     return {str(kind): float(np.median(sizes[kinds == kind])) for kind in np.unique(kinds)}
 
 
-def check_amplitudes(data: np.ndarray, info: mne.Info, gains: Mapping[str, float]) -> None:
-    """Refuse data (..., n_channels, n_times) that no head could give through such ``gains``."""
-    kinds, step = np.array(info.get_channel_types()), -(-data.shape[-1] // _SAMPLES)
+def check_amplitudes(data: np.ndarray, kinds: np.ndarray, gains: Mapping[str, float]) -> None:
+    """Refuse data (..., n_channels, n_times) that no head could give through such ``gains``.
+
+    ``kinds`` (n_channels,) are the channels' types.
+    """
+    step = -(-data.shape[-1] // _SAMPLES)
     # Quantiles, so that offsets, bad channels and wild samples do not count.
     few = data[..., ::step].real
     swings = few - np.median(few, axis=-1, keepdims=True) if few.shape[-1] > 1 else few

@@ -23,7 +23,8 @@ PROMINENCES = np.array([0.003, 0.03, 0.15, 0.4, 0.7, 1.0])  # as shares of the p
 Z_EDGES = np.r_[
     0, np.geomspace(2e-3, 0.2, 18), np.arange(0.25, 3.99, 0.05), np.geomspace(4, 1e4, 101)
 ]
-_N_RANKED, _N_RANDOM, _N_TIMES = 32, 200, 6  # rows by their strength, rows at random; times
+# Rows by their strength; rows at random, at each scale; times.
+_N_RANKED, _N_RANDOM, _N_TIMES = 32, (200, 48, 16), 6
 _LIKELY = 0.9  # a region is conditional on its source existing, which doubtful ones often do not
 _SAME_SOURCE = 0.04  # m; a region further from every true source describes none of them
 _NEAR = 0.01  # m; a source exists if a true one is so near to its 95% region
@@ -108,10 +109,10 @@ def _intervals(
     magnitudes = [np.abs(mean), *(np.abs(rows @ mean) for rows in parcels.rows)]
     anywhere = rng.permutation(mean.shape[1])[:_N_TIMES]
     chosen, peak_times = [], []
-    for values in magnitudes:
+    for values, count in zip(magnitudes, _N_RANDOM, strict=True):
         order = np.argsort(-values.max(axis=1))
         ranks = np.unique(np.geomspace(1, len(order), _N_RANKED).astype(int)) - 1
-        chosen += [order[ranks], rng.permutation(len(order))[:_N_RANDOM]]
+        chosen += [order[ranks], rng.permutation(len(order))[:count]]
         peak_times += values[order[:3]].argmax(axis=1).tolist()
     times = np.union1d(peak_times, anywhere)
     rows = sparse.vstack([maps[i // 2][at] for i, at in enumerate(chosen)], format="csr")

@@ -20,8 +20,10 @@ from .model import DIFFUSE, Model, Weight
 from .timing import Timing, fit_response, normalised
 
 _UNREACHED = "out of reach"
-# The least gain of a step, in nats: where the fit only prepares for patches, and elsewhere.
+# The least gain of a step, in nats: where the fit prepares for patches, and where it is the
+# estimate or an evidence.
 _ROUGH, _EXACT = 0.25, 0.02
+_BEYOND_DOUBT = 300.0  # nats of patches over noise, which its spectrum cannot take back
 _PLAIN = 40  # such gains; a response that leads by so many needs no closer look
 
 
@@ -165,7 +167,10 @@ class ResponseFit:
     def response_probability(self) -> float:
         """Return the probability that there is a response at all, at even prior odds."""
         # The stronger the response, the rougher a fit of noise alone can tell that it loses.
-        (best, empty), evidence = self.configurations, self.timing.guarded_evidence()
+        best, empty = self.configurations
+        if best.score > _BEYOND_DOUBT and best.score > empty.score + _PLAIN * _ROUGH:
+            return 1.0
+        evidence = self.timing.guarded_evidence()
         tol = max(_ROUGH, best.score / 200)
         # The patches' gain counts only half, since their modes came from the data.
         is_plain = evidence + (best.score - empty.score) / 2 > self._noise_alone(tol) + _PLAIN * tol
@@ -301,7 +306,10 @@ class ResponseFit:
     def _currents(
         self, weights: np.ndarray, whitener: np.ndarray, share: np.ndarray
     ) -> tuple[Background, np.ndarray]:
-        """Return the background at these weights in (A·m)², and the factor of its diffuse part."""
+        """Return the background at these weights in (A·m)², and the factor of its diffuse part.
+
+        ``share`` (n, n) is the covariance of its whitened field, field error included.
+        """
         model, size = self.model, len(whitener)
         sources, own = list(model.sources.values()), weights[: len(model.sources)].tolist()
         n_outputs = model.lead.readout.shape[0] * model.lead.readout.shape[1]
@@ -309,8 +317,11 @@ class ResponseFit:
         for weight, source in zip(own, sources, strict=True):
             cross += weight * source.cross(size)
         cross = cross @ whitener.T
-        diffuse = np.sqrt(weights[len(sources)]) * self._diffuse.currents()
-        deviations = np.sqrt(weights[len(sources)] * self._diffuse.variances)
-        cross += diffuse @ (whitener @ np.linalg.inv(self._whitener[:, :size]) * deviations).T
+        weight, deviations = weights[len(sources)], np.sqrt(self._diffuse.variances)
+        currents, fields = self._diffuse.currents(model.focal.channels if model.focal else None)
+        change = np.sqrt(weight) * whitener @ np.linalg.inv(self._whitener[:, :size])
+        diffuse = np.sqrt(weight) * currents
+        cross += diffuse @ (change * deviations).T
+        share = share + (change * deviations) @ (change @ fields - change * deviations).T
         covariances = [source.covariance for source in sources]
         return Background(own, covariances, model.lead.output_axes, cross, share), diffuse

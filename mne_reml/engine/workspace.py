@@ -127,7 +127,7 @@ class Workspace:
         self._noise = dict(self._scales)
         for name, component in further_noise(self.sensors, self._named_noise).items():
             self._noise[unique_name(name, self._noise)] = component
-        sensors, kinds = self.sensors, np.array(self.sensors.info.get_channel_types())
+        sensors, kinds = self.sensors, self.sensors.kinds
         self.channels = Channels(sensors.whitener, sensors.colorer, kinds)
         self._noise_model = NoiseModel(
             sensors, self.lead, self._noise, len(self._scales), self.has_covariance

@@ -1,6 +1,6 @@
 """A posterior together with what calibrates it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -132,7 +132,11 @@ class Uncertainty:
         """Return the lower and upper bounds, each of shape (n_rows, n_times)."""
         z, wide = z_of(level), self._is_wide(calibrated)
         with one_thread():
-            lower, upper = self._band(level, wide) if simultaneous else self._bounds(z, wide)
+            if simultaneous:  # spans and plots ask for the same band
+                band = self._once(("band", level, wide), partial(self._band, level, wide))
+                lower, upper = (bound.copy() for bound in band)
+            else:
+                lower, upper = self._bounds(z, wide)
             lower = self._in_view(np.minimum(lower, self._mean, out=lower))
             upper = self._in_view(np.maximum(upper, self._mean, out=upper))
         return (lower, upper) if self.view.factor >= 0 else (upper, lower)
@@ -199,7 +203,14 @@ class Uncertainty:
         return lower, np.maximum(own.at(above), wanted.at(above))
 
     def _calibrated(self, wide: bool) -> Quantiles:
-        return Quantiles.of_bounds(partial(self._bounds, wide=wide))
+        bounds = partial(self._bounds, wide=wide)
+        return self._once(("calibrated", wide), partial(Quantiles.of_bounds, bounds))
+
+    def _once[T](self, key: tuple, compute: Callable[[], T]) -> T:
+        known: dict[tuple, T] = vars(self).setdefault("_known", {})
+        if key not in known:
+            known[key] = compute()
+        return known[key]
 
     def _in_view(self, values: np.ndarray) -> np.ndarray:
         """Apply the view's factor and offset, in place."""
@@ -239,10 +250,10 @@ class Uncertainty:
             return self.view.base.mean(self.view.rows, self.view.times)
 
     def _quantiles(self, unseen: bool) -> Quantiles:
-        known, view = vars(self).setdefault("_known_quantiles", {}), self.view
-        if unseen not in known:
-            known[unseen] = view.base.quantiles(view.rows, view.times, unseen)
-        return known[unseen]  # type: ignore[no-any-return]
+        view = self.view
+        return self._once(
+            ("quantiles", unseen), partial(view.base.quantiles, view.rows, view.times, unseen)
+        )
 
     @cached_property
     def _scales(self) -> tuple[np.ndarray, np.ndarray]:
@@ -268,11 +279,11 @@ class Uncertainty:
     def _reach(self) -> tuple[np.ndarray, np.ndarray]:
         """How large each value may be, judged over all of the base's times, and its lean."""
         view, own = self.view, self._quantiles(True)
-        lean = own.reach()[1]
+        reach, lean = own.held_reach()
         if len(own.table) and len(view.times) < view.base.n_times:
             whole = view.base.quantiles(view.rows, slice(None), True)
-            return whole.held_reach()[:, view.times], lean
-        return own.held_reach(), lean
+            reach = whole.held_reach()[0][:, view.times]
+        return reach, lean
 
     @cached_property
     def _group_deviations(self) -> list[np.ndarray]:

@@ -55,7 +55,7 @@ class Frame:
                 )
             targets.append(Space(morph.vertices_to, space.n_surfaces, morph.subject_to))
         for name, target in zip(names, targets, strict=True):
-            if not _same(target, targets[0]):
+            if not target.has_vertices_of(targets[0]):
                 raise ValueError(f"Subject {name} ends on other vertices than subject {names[0]}.")
         sums = sum(abs(m) @ space.positions for m, space in zip(maps, spaces, strict=True))
         common = sums / np.maximum(sum(abs(m).sum(axis=1) for m in maps), 1e-300)[:, None]
@@ -102,9 +102,3 @@ def _carried(space: Space, rows: sparse.csr_array, common: np.ndarray) -> np.nda
     moves = (abs(rows).T @ common)[used] / weights[used, None] - own[used]
     # A morph to coarser vertices passes some over; those move as their nearest neighbour does.
     return own + moves[KDTree(own[used]).query(own)[1]]
-
-
-def _same(first: Space, second: Space) -> bool:
-    return len(first.vertices) == len(second.vertices) and all(
-        map(np.array_equal, first.vertices, second.vertices, strict=True)
-    )

@@ -39,11 +39,8 @@ def group_mean(stcs: Sequence[Estimate]) -> Estimate:
         raise ValueError("group_mean needs at least two estimates from mne_reml.")
     first, states = stcs[0], [stc._required_state() for stc in stcs]
     for i, stc in enumerate(stcs):
-        same_class = type(stc) is type(first) and len(stc.vertices) == len(first.vertices)
-        same_vertices = same_class and all(
-            map(np.array_equal, stc.vertices, first.vertices, strict=True)
-        )
-        if not same_vertices or stc.subject != first.subject:
+        is_alike = type(stc) is type(first) and stc.subject == first.subject
+        if not is_alike or not states[i][1].has_vertices_of(states[0][1]):
             raise ValueError(
                 f"Estimate {i} has other sources than the first. Bring all to one subject with "
                 "stc.morph(source_morph)."

@@ -142,12 +142,14 @@ class Calibrator:
             self.forward_error,
             workspace.channels,
         )
-        if recording.negated is None:
-            n_baseline = max(likeness.n_times // 2, MIN_BASELINE) * likeness.has_baseline
-            setting = population, n_baseline, likeness.is_stationary
-            trial = partial(self.trials.in_modelled_noise, *setting)
+        n_baseline = max(likeness.n_times // 2, MIN_BASELINE) * likeness.has_baseline
+        if likeness.is_stationary:
+            trial = partial(self.trials.stationary, population, n_baseline)
+        elif recording.negated is None:
+            white = self.trials.in_white_noise(likeness.n_times, n_baseline)
+            trial = partial(self.trials.in_noise, population, white)
         else:
-            trial = partial(self.trials.in_own_noise, population, recording)
+            trial = partial(self.trials.in_noise, population, recording)
         description = {
             "sources": likeness.kind,
             "noise": "modelled" if recording.negated is None else "trials",

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
 from ..adapters.evoked import Recording
 from ..calibration.tally import PARCEL_COUNTS, Tally, Truth, tally
+from ..core.noise.observation import Observation
+from ..core.noise.spatial import SpatialNoise
 from ..engine.inference import Inference, infer
 from ..engine.workspace import Workspace
 from ..priors import Prior
@@ -36,30 +39,41 @@ class Trials:
         parcels, positions = workspace.parcels(PARCEL_COUNTS)[1], workspace.lead.positions
         return tally(self.allowing(inference, 0), truth, parcels, positions, rng)
 
-    def in_modelled_noise(
+    def in_white_noise(self, n_times: int, n_baseline: int) -> Recording:
+        """Return a recording whose noise is white in time, measured once for all trials."""
+        workspace, rng = self.workspace, np.random.default_rng(0)
+        shape = len(workspace.sensors.whitener), n_baseline + n_times
+        recording = workspace.simulated(rng.standard_normal(shape), n_baseline, False)
+        assert recording.observation is not None and recording.noise is not None
+        size = workspace.lead.n_leading
+        noise = SpatialNoise.of(
+            {"white": np.ones(shape[0])}, np.ones(1), np.zeros(1), (shape[0], size)
+        )
+        return replace(recording, negated=partial(_white, recording.observation, noise))
+
+    def stationary(
         self,
         population: Population,
         n_baseline: int,
-        is_stationary: bool,
         rng: np.random.Generator,
         quantiles: tuple[float, float],
     ) -> Tally:
-        """Add noise that is independent over time, as the covariance would whiten it."""
+        """Fit the stationary model, in white noise as the covariance would whiten it."""
         case, workspace = population.draw(rng, quantiles), self.workspace
         shape = len(case.field), n_baseline + population.n_times
         data = whitened_noise(shape, workspace.sensors.n_independent, rng)
         data[:, n_baseline:] += case.field
-        recording = workspace.simulated(data, n_baseline, is_stationary)
+        recording = workspace.simulated(data, n_baseline, True)
         return self.score(recording, _truth(case, np.eye(population.n_times)), rng)
 
-    def in_own_noise(
+    def in_noise(
         self,
         population: Population,
         recording: Recording,
         rng: np.random.Generator,
         quantiles: tuple[float, float],
     ) -> Tally:
-        """Add an average of the recording's trials, half of them negated."""
+        """Fit the default model, in the noise that a recording draws."""
         assert recording.negated is not None
         case, (observation, noise) = population.draw(rng, quantiles), recording.negated(rng)
         # The population's samples are stretched over the time after the stimulus.
@@ -72,6 +86,13 @@ class Trials:
         courses = mixing @ observation.courses / np.sqrt(observation.naves[0])
         simulated = replace(recording, observation=observation, noise=noise)
         return self.score(simulated, _truth(case, courses), rng)
+
+
+def _white(
+    observation: Observation, noise: SpatialNoise, rng: np.random.Generator
+) -> tuple[Observation, SpatialNoise]:
+    shape = 1, len(noise.covariance), observation.analysis.shape[1]
+    return replace(observation, samples=rng.standard_normal(shape) @ observation.analysis.T), noise
 
 
 def _truth(case: Case, courses: np.ndarray) -> Truth:

@@ -108,7 +108,7 @@ class Kernel(Summarized):
         self._check_size(len(evoked.times))
         data = evoked.data[channel_picks(evoked.info, self._sensors)]
         check_finite(data, self.ch_names, allow_complex=True)
-        check_amplitudes(data, self._sensors.info, self._sensors.gains)
+        check_amplitudes(data, self._sensors.kinds, self._sensors.gains)
         return self._estimate(data, evoked.times[0], evoked.info["sfreq"])
 
     def apply_epochs(self, epochs: mne.BaseEpochs) -> Iterator[PlainEstimate]:
@@ -218,7 +218,7 @@ class Kernel(Summarized):
         """Pass on pieces (n_channels, n_times) of one recording; the first shows its units."""
         for i, data in enumerate(pieces):
             if not i:
-                check_amplitudes(data, self._sensors.info, self._sensors.gains)
+                check_amplitudes(data, self._sensors.kinds, self._sensors.gains)
             yield data
 
     def _estimate(self, data: np.ndarray, tmin: float, sfreq: float) -> PlainEstimate:

@@ -64,7 +64,7 @@ class InverseModel(Summarized):
             )
         if isinstance(self._calibration, Calibration):
             check_calibration(self._calibration, workspace, self.priors)
-        kinds = workspace.sensors.info.get_channel_types()
+        kinds = workspace.sensors.kinds
         error = forward_error or default_error(workspace.context.fwd, kinds)
         self._calibrator = Calibrator(workspace, self.priors, error, self._seed, options.n_jobs)
         self._narrower_calibrator = self._calibrator
@@ -386,7 +386,7 @@ class InverseModel(Summarized):
         fit = report_fit(
             inference, recording, fields, hints, most, evidence, workspace.has_covariance
         )
-        record = record_fit(self._record, workspace.sensors.info, recording, weights)
+        record = record_fit(self._record, workspace.sensors, recording, weights)
         fit = replace(fit, record=record)
         logger.info(fit)
         warn_of_faults(inference, fit)

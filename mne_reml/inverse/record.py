@@ -14,6 +14,7 @@ import scipy
 from .. import __version__
 from ..adapters.evoked import Recording
 from ..adapters.noise import name_noise_priors
+from ..adapters.sensors import Sensors
 from ..engine.workspace import Workspace
 from ..priors import Prior
 from ..simulation.fields import ForwardError
@@ -49,12 +50,15 @@ def record_model(
 
 def record_fit(
     of_model: dict[str, Any],
-    info: mne.Info,
+    sensors: Sensors,
     recording: Recording,
     weights: Mapping[str, float] | None,
 ) -> str:
     """Add the data's part, and return JSON, which copies of an estimate can safely share."""
-    kinds, aside = dict(zip(info.ch_names, info.get_channel_types(), strict=True)), recording.flaws
+    kinds, aside = (
+        dict(zip(sensors.info.ch_names, sensors.kinds.tolist(), strict=True)),
+        recording.flaws,
+    )
     settings = {"stationary": recording.observation is None, "weights": weights}
     own = {
         "settings": of_model["settings"] | settings,
@@ -90,6 +94,8 @@ def _is_simple(value: Any) -> bool:
 
 def _plain(value: Any) -> Any:
     """Return what JSON can hold."""
+    if isinstance(value, str):
+        return value
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):

@@ -12,12 +12,12 @@ from .dictionary import Dictionary
 
 # A patch's expected energy, in noise units, is at least five standard deviations: anything
 # fainter could be neither found nor ruled out. It is also within this range of the response's.
-_LEAST_ENERGY, _ENERGY_RANGE = 25.0, 32.0
+LEAST_ENERGY, _ENERGY_RANGE = 25.0, 32.0
 _N_ENERGIES = 8  # which double from one to the next
 _N_LEADS, _N_CLOSE = 6, 40  # of a scan's best places: to start a patch from, and to propose
 _ODDS_OF_ONE_MORE = 0.5
 _LEEWAY = 5.0  # nats; about 150 places, extents and levels fit a patch equally well
-_QUICK_DRAWS = 384
+_QUICK_DRAWS = 256
 _STUCK = 10.0  # nats below the best chain
 
 
@@ -80,7 +80,7 @@ class FocalProblem:
         n_slots = settings.max_sources + 1  # the last shows whether more are wanted
         self._unit = float(np.abs(whitener).max())  # keeps the matrix in float32's range
         self.total = float(variances.sum())
-        least = max(_LEAST_ENERGY / n_samples, self.total / _ENERGY_RANGE)
+        least = max(LEAST_ENERGY / n_samples, self.total / _ENERGY_RANGE)
         self._energies = least * 2.0 ** np.arange(_N_ENERGIES)
         # Pages that no candidate reaches are never touched, and cost nothing.
         self.likelihood = sampler.Likelihood(
@@ -133,7 +133,7 @@ class FocalProblem:
             if not waiting:
                 break
             (candidate, level), others = patches[-1], patches[:-1]
-            tried = np.r_[_pairs(candidate, levels), _pairs(self._near(candidate), level)]
+            tried = np.vstack([_pairs(candidate, levels), _pairs(self._near(candidate), level)])
             scores = self._scores(others, tried)
             if scores.max() > scores[level] + 0.1:
                 patches[-1], waiting = tried[scores.argmax()], len(patches)
@@ -250,7 +250,7 @@ class FocalProblem:
         neighbours, n_extents = self.dictionary.neighbours, len(self.dictionary.extents)
         centre = candidate // n_extents
         near = neighbours.indices[neighbours.indptr[centre] : neighbours.indptr[centre + 1]]
-        return (np.r_[centre, near][:, None] * n_extents + np.arange(n_extents)).ravel()
+        return (np.append(centre, near)[:, None] * n_extents + np.arange(n_extents)).ravel()
 
     def _scores(self, patches: np.ndarray, tried: np.ndarray) -> np.ndarray:
         """Return the log posterior of each tried patch (n, 2) beside others, up to a constant."""
@@ -328,4 +328,6 @@ def _occupied(slots: np.ndarray) -> np.ndarray:
 
 
 def _pairs(candidates: np.ndarray | int, levels: np.ndarray | int) -> np.ndarray:
-    return np.column_stack(np.broadcast_arrays(candidates, levels)).astype(np.int64)
+    pairs = np.empty((max(np.size(candidates), np.size(levels)), 2), np.int64)
+    pairs[:, 0], pairs[:, 1] = candidates, levels
+    return pairs

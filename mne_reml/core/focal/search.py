@@ -11,7 +11,7 @@ from ..reml.separable import SpatialFit, SpatialModel
 from .dictionary import Dictionary
 from .field_error import Channels
 from .modes import TemporalModes
-from .problem import FocalProblem, FocalSettings
+from .problem import LEAST_ENERGY, FocalProblem, FocalSettings
 
 # Before any data, each part of the background is expected to have this share of the energy.
 _EXPECTED_BACKGROUND = 0.05
@@ -100,13 +100,16 @@ class Search:
             np.zeros((0, 2), np.int64), np.zeros(0), self._rest, alone.weights
         )
         most = self.settings.max_sources
-        while len(current.patches) < min(len(best.patches) + _PATIENCE, most):
+        # The background gives way only once every strong temporal mode has a patch.
+        least = int(np.sum(self.modes.variances > 2 * LEAST_ENERGY))
+        while len(current.patches) < min(max(len(best.patches) + _PATIENCE, least), most):
             grown, log_odds = current.problem.best_addition(current.patches)
             current = self._refitted(current, current.problem.settle(grown))
             if current.score > best.score:
                 best = current
             elif current.score < best.score - _HOPELESS and log_odds < 0:
-                break
+                if len(current.patches) >= least:
+                    break
         while len(best.patches) > 1:  # a later patch may have made an earlier one needless
             rests = [np.delete(best.patches, i, axis=0) for i in range(len(best.patches))]
             rest = max(map(best.problem.settle, rests), key=best.problem.log_support)

@@ -145,7 +145,7 @@ class Observation:
             ):
                 if part.stop > part.start + 1:
                     further.append(coefficients(part)[:2])
-        atoms, windows = windowed_atoms(layout.active_spans(), cosines[slow - 1] + 1)
+        atoms, windows = windowed_atoms(tuple(layout.active_spans()), cosines[slow - 1] + 1)
         atoms = block_diag(atoms[:, cosines[:slow]] / deviations[:slow], np.eye(len(fast)))
         windows = block_diag(windows, np.eye(len(fast)), np.ones((len(basis), 1)))
         atoms = np.vstack([atoms, np.eye(len(basis))])

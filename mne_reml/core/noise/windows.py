@@ -1,6 +1,6 @@
 """The fixed components of a response's time structure: windows, at several bandwidths."""
 
-from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from scipy import fft
@@ -10,8 +10,9 @@ _BUMPS_PER_WINDOW = 3
 _MOST_WINDOWS = 16  # at one bandwidth
 
 
+@lru_cache(16)
 def windowed_atoms(
-    spans: Sequence[tuple[float, float]], n_cosines: int
+    spans: tuple[tuple[float, float], ...], n_cosines: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Tile spans of time with Gaussian bumps, and group the bumps into overlapping windows.
 

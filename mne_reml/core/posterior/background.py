@@ -47,9 +47,10 @@ class Background:
                 (weight * q.diagonal() for weight, q in terms), np.zeros(len(self.output_axes))
             )
             return (variances[:, None] * np.sum(self.output_axes**2, axis=2)).ravel()
-        latents = [rows @ axis for axis in self._latents]
-        total = sparse.vstack(latents, format="csr")
-        each = (w * q.quadratic(total).reshape(len(latents), -1).sum(axis=0) for w, q in terms)
+        if all(q.is_diagonal() for q in self.covariances) and self.output_axes.shape[1] == 1:
+            return np.asarray(rows.power(2) @ self.prior_variance(None))
+        latents = sparse.vstack([rows @ axis for axis in self._latents], format="csr")
+        each = (w * q.quadratic(latents).reshape(-1, rows.shape[0]).sum(axis=0) for w, q in terms)
         return sum(each, np.zeros(rows.shape[0]))
 
     def times_prior(self, values: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from .background import BackgroundErrors, Rows, mapped
 from .mixture import PatchMixture
-from .unseen import Unseen, block_diagonal
+from .unseen import Unseen
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,12 +111,20 @@ class Parts:
 def patch_weights(patches: PatchMixture, rows: Rows, unseen: Unseen) -> sparse.csr_array:
     """Return what each amplitude of each draw adds to the rows, shape (n_rows, n_draws * r)."""
     if unseen.moved is None:
-        present = sparse.diags_array((patches.columns >= 0).ravel().astype(float))
-        weights = mapped(rows, patches.loadings).tocsc()[:, patches.columns.ravel()] @ present
-    else:
-        moved = unseen.moved()
-        moments = patches.moments[patches.members] * moved.factors[:, :, None, None]
-        columns = (3 * moved.members[:, :, None] + np.arange(3)).ravel()
-        to_moments = block_diagonal(moments.reshape(patches.members.size, -1, 3).swapaxes(1, 2))
-        weights = mapped(rows, moved.loadings).tocsc()[:, columns] @ to_moments
-    return sparse.csr_array(weights).sorted_indices()
+        columns = patches.columns
+        return _gathered(mapped(rows, patches.loadings), columns, (columns >= 0)[:, :, None, None])
+    moved = unseen.moved()
+    moments = patches.moments[patches.members] * moved.factors[:, :, None, None]
+    return _gathered(mapped(rows, moved.loadings), moved.members, moments.swapaxes(2, 3))
+
+
+def _gathered(loadings: sparse.sparray, groups: np.ndarray, blocks: np.ndarray) -> sparse.csr_array:
+    """Multiply groups (D, k) of a columns of the loadings by blocks (D, k, a, b), side by side."""
+    _, _, height, width = blocks.shape
+    parts = blocks.reshape(-1, height, width).astype(float), np.maximum(groups.ravel(), 0)
+    # Row blocks of the transpose hold one block each.
+    shape = groups.size * width, loadings.shape[1]
+    spread = sparse.bsr_array(
+        (parts[0].swapaxes(1, 2), parts[1], np.arange(groups.size + 1)), shape
+    )
+    return sparse.csr_array((spread.tocsr() @ loadings.T).T)

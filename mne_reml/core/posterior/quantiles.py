@@ -81,7 +81,7 @@ class Quantiles:
         table = np.empty((len(touched), mean.shape[1], len(KNOTS)), np.float32)
         total, limits = 2 * counts.sum(), {}
         for slot, row in enumerate(touched.tolist()):
-            values = np.hstack([part for hits in sets for part in hits.values(row)])
+            values = np.concatenate([hits.values(row) for hits in sets], axis=1, dtype=np.float32)
             values.sort()
             if (count := values.shape[1]) not in limits:
                 wanted = total * special.ndtr(KNOTS)[:, None] - np.arange(count + 1)
@@ -114,18 +114,18 @@ class Quantiles:
         lean[rows] = np.clip((low + high) / np.maximum(reach[rows], 1e-300), -1, 1)
         return reach, lean
 
-    def held_reach(self) -> np.ndarray:
-        """Return the reach, held at the row's peak wherever patches make most of the width.
+    def held_reach(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the same, with the reach held at its peak where patches make most of the width.
 
         Their quantiles leap where the draws that miss a row end. A level that followed the reach
         through time would cross that gap, and give the band steps and spikes.
         """
-        reach, rows = self.reach()[0], self.slots >= 0
+        (reach, lean), rows = self.reach(), self.slots >= 0
         width = self.table[:, :, _AT_95] - self.table[:, :, -1 - _AT_95]
         own = 2 * KNOTS[_AT_95] * self.deviation[rows]
         share = 1 - np.minimum(own / np.maximum(width, 1e-30), 1)
         reach[rows] = np.maximum(reach[rows], share * reach[rows].max(axis=1, keepdims=True))
-        return reach
+        return reach, lean
 
     def _convert(self, given: np.ndarray, invert: bool) -> np.ndarray:
         converted = np.array(given, float, order="C")
@@ -162,20 +162,25 @@ class _Hits:
             for each in (amplitudes.means[kept], errors)
         )
         self.starts = np.searchsorted(rows[first], np.arange(weights.shape[0] + 1))
-        self._signal = np.vstack([signal.T, np.ones(len(first))])
-        self._error = np.vstack([error.T, even_normals(count, rng)[draws]])
-        # The last column is the background's, of the row at hand.
-        self._courses = np.c_[amplitudes.courses.T, deviation[0]]
-        self._profiles = np.c_[np.sqrt(amplitudes.profiles.T), deviation[0]]
-        self._mean, self._deviation = parts.mean, deviation
+        signal, error = (
+            np.c_[signal, np.ones(len(first))],
+            np.c_[error, even_normals(count, rng)[draws]],
+        )
+        both = np.hstack([signal, error, signal, -error]).reshape(
+            -1, signal.shape[1] + error.shape[1]
+        )
+        # Two columns are the background's mean and SD, of the row at hand.
+        courses = np.c_[
+            amplitudes.courses.T, deviation[0], np.sqrt(amplitudes.profiles.T), deviation[0]
+        ]
+        self._factors, self._courses, self._at = both.T, courses, [len(amplitudes.courses), -1]
+        self._background = np.stack([parts.mean, deviation], axis=2)
 
-    def values(self, row: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return two arrays (n_times, n_hits) of a row's values."""
+    def values(self, row: int) -> np.ndarray:
+        """Return a row's values, shape (n_times, 2 * n_hits)."""
         own = slice(self.starts[row], self.starts[row + 1])
-        self._courses[:, -1], self._profiles[:, -1] = self._mean[row], self._deviation[row]
-        signal = (self._courses @ self._signal[:, own]).astype(np.float32)
-        error = (self._profiles @ self._error[:, own]).astype(np.float32)
-        return signal + error, signal - error
+        self._courses[:, self._at] = self._background[row]
+        return self._courses @ self._factors[:, 2 * own.start : 2 * own.stop]
 
 
 @compiled()

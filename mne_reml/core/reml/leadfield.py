@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from .components import Component, SourceCovariance
 
 _MISSED_POWER = 2e-3  # of the lead field, left out of the leading modes
-_LEADING_RANGE = (64, 128)
+_LEADING_RANGE = (64, 80)
 
 
 @dataclass(frozen=True, eq=False)
