@@ -191,10 +191,20 @@ def test_the_backgrounds_currents_make_the_fields_that_were_fitted(
     gain = fixed["data"][[fixed["row_names"].index(name) for name in model.ch_names]]
     gain = inference.whitener[:, :size] @ workspace.sensors.whitener[:size] @ gain
     prior = posterior.background
-    cross = posterior.diffuse @ (gain @ posterior.diffuse).T
+    cross = prior.cross.copy()
     for weight, covariance in zip(prior.weights, prior.covariances, strict=True):
         scaled = prior.output_axes[:, 0] * gain.T
-        cross += weight * prior.output_axes[:, 0] * covariance.project(scaled)[1]
-    close(prior.cross, cross, 1e-4)
-    close(prior.share, gain @ cross, 1e-4)
+        cross -= weight * prior.output_axes[:, 0] * covariance.project(scaled)[1]
+    # What is left is the diffuse part's, whose field in the data may hold a field error too.
+    if inference.focus is None:
+        close(
+            prior.cross - cross + posterior.diffuse @ (gain @ posterior.diffuse).T,
+            prior.cross,
+            1e-4,
+        )
+    else:
+        in_data = np.linalg.lstsq(posterior.diffuse, cross)[0].T
+        shares = np.linalg.eigvals(np.linalg.lstsq(in_data, gain @ posterior.diffuse)[0]).real
+        assert -1e-3 < shares.min() < 0.8 and 0.9 < shares.max() < 1.001
+    close(prior.share.T, gain @ prior.cross, 1e-4)
     close(posterior.field(), gain @ posterior.mean(), 1e-4)

@@ -1,5 +1,7 @@
 """A covariance that does not suit the data is absorbed by the weights, or refused."""
 
+from contextlib import nullcontext
+
 import mne
 import numpy as np
 import pytest
@@ -52,7 +54,9 @@ def test_data_filtered_unlike_the_covariance(eeg, respond, peak_error):
 def test_rough_covariances_with_or_without_a_baseline(small, respond, peak_error, kind, baseline):
     evoked, currents = respond(small, snr=40)
     covs = {"diagonal": small.noise_cov.copy().as_diag(), "ad hoc": mne.make_ad_hoc_cov(small.info)}
-    stc = invert(small, evoked if baseline else evoked.crop(0.005), covs.get(kind))
+    is_blind = kind == "none" and not baseline
+    with pytest.warns(match="baseline is too short.*Epochs") if is_blind else nullcontext():
+        stc = invert(small, evoked if baseline else evoked.crop(0.005), covs.get(kind))
     assert peak_error(stc, currents, small.fwd) < 20
     assert (stc.fit.baseline_power is None) == (kind == "none" or not baseline)
 

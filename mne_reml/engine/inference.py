@@ -28,6 +28,8 @@ from .response import ResponseFit
 from .stationary import Solution, StationaryModel
 from .workspace import Workspace
 
+_EFFORTS = (1, 4)  # chains that disagree are run again, for longer
+
 
 class Focus(NamedTuple):
     """What a focal prior found.
@@ -87,7 +89,7 @@ class Inference:
     unexplained : float or None
         The share of the response that the estimate's field leaves, beyond the noise.
     lacks_baseline : bool
-        Whether the noise was learned beside the response, with too little baseline to check it.
+        Whether neither trials nor a covariance tell the noise, and too little baseline shows it.
     """
 
     posteriors: Sequence[Posterior] | Sequence[ModalPosterior]
@@ -158,20 +160,16 @@ def infer(
         return _infer_stationary(workspace, priors, recording, rng, fixed, simulated)
     model = workspace.model(priors, recording.observation.side_by_side)
     fit = ResponseFit(model, recording.observation, recording.noise, recording.courses)
-    draws, focus = None, None
-    if model.focal is not None:
-        found = fit.configurations[0]
-        draws = found.problem.sample(found.patches, rng, simulated)
-    posteriors, whitener = fit.posteriors(draws)
-    if draws is not None:
-        patches = posteriors[0].patches
-        amplitudes = np.dstack([each.amplitudes for each in posteriors]) if patches else None
-        focus = focus_of(model.lead, fit.search, found, draws, patches, amplitudes)
-        if focus.sources and not simulated:  # which were drawn given that there is a response
-            odds = fit.response_probability()
-            sources = [replace(s, probability=odds * s.probability) for s in focus.sources]
-            focus = focus._replace(sources=sources, probability=odds)
+    for effort in _EFFORTS:
+        posteriors, whitener, focus = _draw(fit, rng, simulated, effort)
+        if focus is None or focus.chains_agree:
+            break
+    if focus and focus.sources and not simulated:  # which were drawn given that there is a response
+        odds = fit.response_probability()
+        sources = [replace(s, probability=odds * s.probability) for s in focus.sources]
+        focus = focus._replace(sources=sources, probability=odds)
     noise, signal = fit.weights(posteriors[0])
+    is_told = "trials" in noise or (workspace.has_covariance and "baseline" not in noise)
     return Inference(
         posteriors,
         whitener,
@@ -184,9 +182,23 @@ def infer(
         fit.log_evidence,
         fit.response_log_bf,
         unexplained_share(posteriors),
-        "baseline" in recording.noise.weights
-        and recording.observation.baseline.shape[1] < MIN_BASELINE,
+        not is_told and recording.observation.baseline.shape[1] < MIN_BASELINE,
     )
+
+
+def _draw(
+    fit: ResponseFit, rng: np.random.Generator, quick: bool, effort: int
+) -> tuple[list[ModalPosterior], np.ndarray, Focus | None]:
+    """Return the posteriors, their whitener, and what any focal prior found."""
+    if fit.model.focal is None:
+        return *fit.posteriors(None), None
+    found = fit.configurations[0]
+    draws = found.problem.sample(found.patches, rng, quick, effort)
+    posteriors, whitener = fit.posteriors(draws)
+    patches = posteriors[0].patches
+    amplitudes = np.dstack([each.amplitudes for each in posteriors]) if patches else None
+    focus = focus_of(fit.model.lead, fit.search, found, draws, patches, amplitudes)
+    return posteriors, whitener, focus
 
 
 def focus_of(

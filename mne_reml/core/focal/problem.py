@@ -17,7 +17,7 @@ _N_ENERGIES = 8  # which double from one to the next
 _N_LEADS, _N_CLOSE = 6, 40  # of a scan's best places: to start a patch from, and to propose
 _ODDS_OF_ONE_MORE = 0.5
 _LEEWAY = 5.0  # nats; about 150 places, extents and levels fit a patch equally well
-_QUICK_DRAWS = 256
+_QUICK_DRAWS = 384
 _STUCK = 10.0  # nats below the best chain
 
 
@@ -177,17 +177,20 @@ class FocalProblem:
         levels = np.minimum(steps, _N_ENERGIES - 1).astype(int) * self._n_tightenings
         return np.c_[patches[:, 0], levels + patches[:, 1] % self._n_tightenings]
 
-    def sample(self, found: np.ndarray, rng: np.random.Generator, quick: bool = False) -> Draws:
+    def sample(
+        self, found: np.ndarray, rng: np.random.Generator, quick: bool = False, effort: int = 1
+    ) -> Draws:
         """Run one chain from the patches of a search, and anneal the others from nothing.
 
         A ``quick`` run is for one of many simulations, whose Monte Carlo errors average out.
+        With more ``effort`` the chains go that many times as far between draws.
         """
         proposal, settings = self._informed(found), self.settings
         if quick:
             settings = replace(settings, n_chains=1, n_draws=min(settings.n_draws, _QUICK_DRAWS))
         moves = self._moves(proposal)
         per_chain = -(-settings.n_draws // settings.n_chains)
-        thinning = 1 + len(found) // 2  # a sweep refines two of the patches
+        thinning = effort * (1 + len(found) // 2)  # a sweep refines two of the patches
         n_burn = 48 * thinning
         cooling = np.r_[np.geomspace(self._hottest(found, 30.0), 1, 2 * n_burn), np.ones(n_burn)]
         ends, scores, seen, streams = [], [], [], rng.spawn(settings.n_chains)
