@@ -282,6 +282,12 @@ def test_many_subjects_on_dask(head, focal, cluster):
         np.testing.assert_allclose(first, second, rtol=1e-6, atol=1e-15)
 
 
+def test_a_group_on_dask(small, respond, cluster, close):
+    evokeds = [respond(small, seed=seed)[0] for seed in range(3)]
+    fit = partial(mne_reml.apply_group, evokeds, small.fwd, small.noise_cov)
+    close(on_dask(cluster, partial(fit, n_jobs=2)).mean.data, fit().mean.data, 1e-6)
+
+
 def test_a_source_is_scored_by_maps_that_never_saw_it(small_calibration, tmp_path):
     def trial(rng, quantiles):
         """Find 20 sure sources, which are all false in the first simulation only."""

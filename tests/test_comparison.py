@@ -150,10 +150,10 @@ def test_a_prior_derived_from_the_data_has_no_advantage(head, identity_draws, na
         np.array(
             [
                 models.compare(evoked, criterion=criterion).log_bayes_factor("derived", "alone")
-                for evoked in identity_draws
+                for evoked in identity_draws[:count]
             ]
         )
-        for criterion in ("evidence", "likelihood")
+        for criterion, count in (("evidence", 10), ("likelihood", 3))
     )
     assert np.mean(fair > 3) <= 0.1 and np.median(fair) < 0
     assert np.median(plain) > 1

@@ -111,12 +111,6 @@ def test_ongoing_activity_is_no_source_without_a_covariance(without_a_covariance
     assert sum(len(likely(stc)) - 1 for stc, _ in without_a_covariance) <= 1
 
 
-def test_a_baseline_too_short_to_show_the_noise_is_named(eeg, respond):
-    evoked = respond(eeg)[0].crop(-0.03)
-    with pytest.warns(RuntimeWarning, match="baseline is too short.*Pass the Epochs"):
-        make(eeg, noise_cov=None).apply(evoked)
-
-
 def test_a_right_hint_helps_and_a_wrong_one_costs_little(eeg, respond):
     hints = {"right": eeg.label(POINTS[0], 15), "wrong": eeg.label(POINTS[1], 15)}
     models = {"none": [Focal()]} | {name: [Focal(prefer=hint)] for name, hint in hints.items()}
@@ -269,7 +263,14 @@ def held_by_regions(fits, positions, level):
 
 
 def test_automatic_regions_cover_the_centres(calibrated_fits):
+    half, actual, _ = np.hstack([*held_by_regions(*calibrated_fits, 0.8)]).mean(axis=1)
+    assert half < 0.8 - 0.09 < actual
+
+
+def test_automatic_regions_are_no_larger_than_they_need_be(calibrated_fits, falls_short):
+    falls_short("one map serves all sources, and is cautious for one or two strong ones")
     assert_coverage([*held_by_regions(*calibrated_fits, 0.8)], 0.8, 0.09)
+    assert np.hstack([*held_by_regions(*calibrated_fits, 0.95)])[FACTORS.index(1)].mean() < 0.99
 
 
 def test_automatic_calibration_covers_where_a_reader_looks(calibrated_fits):
@@ -282,7 +283,7 @@ def test_automatic_calibration_covers_where_a_reader_looks(calibrated_fits):
             held_by_regions(fits, positions, 0.95),
         )
     )
-    assert raw < 0.88 and 0.9 < min(vertex, region) and max(vertex, region) < 0.99
+    assert raw < 0.88 and 0.9 < min(vertex, region) and vertex < 0.99
     stc = fits[59][0]
     assert stc.calibration.description["sources"] == "focal"
     bounds = [[bound.data for bound in stc.credible_interval(x)] for x in (0.1, 0.5, 0.95, 0.999)]

@@ -98,12 +98,12 @@ def test_raw_intervals_have_nominal_coverage_for_steady_sources(eeg, stationary,
         assert_coverage(cases, 0.8, tolerance)
 
 
-def test_drifts_slower_than_the_baseline_are_not_sources(eeg):
-    model = mne_reml.make_inverse_model(eeg.info, eeg.fwd, noise_cov=eeg.noise_cov)
-    root, rng, alarms = np.linalg.cholesky(eeg.noise_cov.data), np.random.default_rng(0), 0
+def test_drifts_slower_than_the_baseline_are_not_sources(small):
+    model = mne_reml.make_inverse_model(small.info, small.fwd, noise_cov=small.noise_cov)
+    root, rng, alarms = np.linalg.cholesky(small.noise_cov.data), np.random.default_rng(0), 0
     for _ in range(10):
-        drifts = signal.lfilter([1], [1, -0.995], rng.standard_normal((64, 1200)))[:, -200:]
-        evoked = mne.EvokedArray(root @ drifts / 10, eeg.info, tmin=-0.1, baseline=(None, 0))
+        drifts = signal.lfilter([1], [1, -0.995], rng.standard_normal((32, 1200)))[:, -200:]
+        evoked = mne.EvokedArray(root @ drifts / 10, small.info, tmin=-0.1, baseline=(None, 0))
         regions = model.apply(evoked).credible_regions(calibrated=False)
         alarms += sum(region.probability > 0.9 for region in regions)
     assert alarms <= 2
