@@ -19,11 +19,13 @@ import speed_targets
 from threadpoolctl import threadpool_limits
 
 PARTS = {
+    "usual": speed_targets.usual,
     "engine": speed_targets.engine,
     "cold": speed_targets.cold_start,
     "gamma-map": speed_targets.against_gamma_map,
     "large": speed_targets.large,
     "scaling": speed_targets.scaling,
+    "groups": speed_targets.groups,
     "calls": speed_calls.by_size,
     "other-calls": speed_calls.at_one_size,
     "processes": speed_processes.commands,

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from mne.inverse_sparse import gamma_map
 from speed_cases import SEED, Case
-from speed_measure import Call, cpu_seconds, exhaust, measure, number, ratio_table, table
+from speed_measure import Call, cpu_seconds, duration, exhaust, measure, number, ratio_table, table
 
 import mne_reml
 
@@ -68,6 +68,60 @@ def against_gamma_map():
             _further_interval("Identity", first, first.make_model("identity")),
         ]
     return ratio_table(rows)
+
+
+def usual():
+    """What each step costs, in seconds and in estimates of one to three patches."""
+    columns = {}
+    for layout in (MEG, EEG):
+        cases = [Case(*layout, n_sources=1 + i % 3, seed=i) for i in range(N_RESPONSES)]
+        crowded = [Case(*layout, n_sources=7, seed=i) for i in range(N_RESPONSES // 2)]
+        first, labels = cases[1], cases[1].labels(68)
+        first.calibrated_estimate().credible_interval()  # loads the compiled code
+        model, bare = first.make_model(), mne_reml.make_inverse_model(first.head.info, first.fwd)
+        bare.apply(first.evoked)
+
+        def mean(run, prepare=lambda evoked: evoked, cases=cases):
+            return np.mean([cpu_seconds(Call(run, partial(prepare, x.evoked))) for x in cases])
+
+        def interval(evoked, model=model):
+            return model.apply(evoked).credible_interval()
+
+        def courses(evoked, model=model, labels=labels):
+            return model.apply(evoked).label_time_course(labels)
+
+        seconds = {
+            "The first interval, with its calibration": mean(interval, cases=[first]),
+            "An estimate": mean(model.apply),
+            "An estimate of seven patches": mean(model.apply, cases=crowded),
+            "An estimate without a covariance": mean(bare.apply),
+            "A further estimate with all its intervals": mean(interval),
+            "1,000 draws of 68 labels": mean(lambda own: own.draws(1000), courses),
+            "A simultaneous band on them": mean(
+                lambda own: own.credible_interval(simultaneous=True), courses
+            ),
+            "Building a model": cpu_seconds(first.make_model),
+            "MNE's operator and dSPM": cpu_seconds(first.cold_dspm),
+        }
+        unit = seconds["An estimate"]
+        columns[str(first)] = [f"{duration(x)} ({number(x / unit)})" for x in seconds.values()]
+    return table(("Step", *columns), zip(seconds, *columns.values(), strict=True))
+
+
+def groups():
+    """Fit 20 subjects and 200, and ask for the population's raw label bands."""
+    case, rows = Case("biosemi32", "ico2", 60, n_sources=1), []
+    evokeds = [case.simulator(seed).evoked for seed in range(200)]
+
+    def run(count):
+        group = mne_reml.apply_group(evokeds[:count], case.fwd, case.head.noise_cov)
+        group.mean.label_time_course(case.labels(10)).credible_interval(calibrated=False)
+
+    run(2)
+    for count in (20, 200):
+        (cost,) = measure(partial(run, count))
+        rows.append((f"{count} of {case}", duration(cost.seconds), number(cost.megabytes)))
+    return table(("Subjects", "Time", "Peak MB"), rows)
 
 
 def large():

@@ -3,6 +3,7 @@
     python benchmarks/split_half.py s1-epo.fif s2-epo.fif --fwd s1-fwd.fif s2-fwd.fif
     python benchmarks/split_half.py *-epo.fif --subjects-dir DIR --subject NAME --trans FILE \\
         --bem FILE
+    python benchmarks/split_half.py *-epo.fif    # on the template head
 
 Trials go to the halves in turn, within each event code. A half's noise covariance is that of its
 own trials less their average; with --trials, mne_reml gets the trials and no covariance.
@@ -105,6 +106,8 @@ def forward_maker(options):
         return lambda number, info: mne.read_forward_solution(
             options.fwd[number % len(options.fwd)]
         )
+    if not options.bem:
+        return lambda number, info: mne_reml.datasets.template_head(info, options.spacing).fwd
     src = mne.setup_source_space(
         options.subject, options.spacing, subjects_dir=options.subjects_dir, add_dist="patch"
     )
@@ -145,6 +148,7 @@ def noise_covariance(epochs):
 
 def invert(epochs, fwd, options, seed=0):
     common = dict(tmin=options.tmin, tmax=options.tmax, random_state=seed)
+    common["calibration"] = None if options.uncalibrated else "auto"
     if options.trials:
         return mne_reml.apply_inverse(epochs, fwd, **common)
     cov = noise_covariance(epochs)
@@ -256,16 +260,17 @@ def parse_options():
     add("--tmax", type=float, help="its end")
     add("--nulls", type=int, default=2, help="averages with no response, for each half (2)")
     add("--trials", action="store_true", help="give mne_reml the Epochs and no covariance")
+    add("--uncalibrated", action="store_true", help="take raw probabilities, which is far quicker")
     options = parser.parse_args()
     anatomy = [options.subjects_dir, options.subject, options.trans, options.bem]
-    if any(anatomy) if options.fwd else not all(anatomy):
-        parser.error("give either --fwd, or all of --subjects-dir, --subject, --trans and --bem")
+    if any(anatomy) and (options.fwd or not all(anatomy)):
+        parser.error("give --fwd, or all of --subjects-dir, --subject, --trans and --bem, or none")
     if options.fwd and len(options.fwd) not in (1, len(options.epochs)):
         parser.error("--fwd takes one file, or as many as there are Epochs files")
     if options.nulls < 1:
         parser.error("--nulls must be at least 1")
     for path in [*options.epochs, *(options.fwd or [options.bem])]:
-        if not path.is_file():
+        if path and not path.is_file():
             parser.error(f"there is no file {path}")
     return options
 
