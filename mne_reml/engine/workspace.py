@@ -97,13 +97,8 @@ class Workspace:
         self._parcels: dict[tuple[int, ...], tuple[np.ndarray, Parcels]] = {}
         is_measured = noise_cov is not None and noise_cov.data.ndim == 2
         unmarked = IcaComponents.of(cleaning, used.ch_names, noise_cov)
-        self._screen = Screen(self.sensors, self.lead, is_measured, unmarked)
+        self.screen = Screen(self.sensors, self.lead, is_measured, unmarked)
         self._set_up()
-
-    @property
-    def screen(self) -> Screen:
-        """What finds the flaws of recordings."""
-        return self._screen
 
     def without(self, flaws: Flaws) -> Workspace:
         """Return the workspace that is blind to bad channels and lost dimensions."""
@@ -223,7 +218,7 @@ class Workspace:
         window = time_window(responses[0].times, responses[0].info["sfreq"], tmin, tmax)
         n_outputs = len(self.space) * self.lead.readout.shape[1]
         check_limit("output values (sources × samples)", n_outputs * (window.stop - window.start))
-        averages, conditions = read_averages(responses, self._screen, window)
+        averages, conditions = read_averages(responses, self.screen, window)
         own = self.without(averages.flaws)
         recording, white, layout = whiten_averages(
             averages, own.sensors, window, band, not self.has_covariance
@@ -258,7 +253,7 @@ class Workspace:
             return self.without(flaws).sensors
 
         needs_baseline = not self.has_covariance
-        recording = read_trials(inst, self._screen, sensors, tmin, tmax, band, needs_baseline)
+        recording = read_trials(inst, self.screen, sensors, tmin, tmax, band, needs_baseline)
         return self.without(recording.flaws)._completed(recording)
 
     def _observed(

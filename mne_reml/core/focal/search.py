@@ -107,9 +107,9 @@ class Search:
             current = self._refitted(current, current.problem.settle(grown))
             if current.score > best.score:
                 best = current
-            elif current.score < best.score - _HOPELESS and log_odds < 0:
-                if len(current.patches) >= least:
-                    break
+            is_hopeless = current.score < best.score - _HOPELESS and log_odds < 0
+            if is_hopeless and len(current.patches) >= least:
+                break
         while len(best.patches) > 1:  # a later patch may have made an earlier one needless
             rests = [np.delete(best.patches, i, axis=0) for i in range(len(best.patches))]
             rest = max(map(best.problem.settle, rests), key=best.problem.log_support)

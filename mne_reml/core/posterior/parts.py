@@ -121,10 +121,8 @@ def patch_weights(patches: PatchMixture, rows: Rows, unseen: Unseen) -> sparse.c
 def _gathered(loadings: sparse.sparray, groups: np.ndarray, blocks: np.ndarray) -> sparse.csr_array:
     """Multiply groups (D, k) of a columns of the loadings by blocks (D, k, a, b), side by side."""
     _, _, height, width = blocks.shape
-    parts = blocks.reshape(-1, height, width).astype(float), np.maximum(groups.ravel(), 0)
     # Row blocks of the transpose hold one block each.
-    shape = groups.size * width, loadings.shape[1]
-    spread = sparse.bsr_array(
-        (parts[0].swapaxes(1, 2), parts[1], np.arange(groups.size + 1)), shape
-    )
+    transposed = blocks.reshape(-1, height, width).swapaxes(1, 2).astype(float)
+    entries = transposed, np.maximum(groups.ravel(), 0), np.arange(groups.size + 1)
+    spread = sparse.bsr_array(entries, (groups.size * width, loadings.shape[1]))
     return sparse.csr_array((spread.tocsr() @ loadings.T).T)
